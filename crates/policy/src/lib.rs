@@ -1,0 +1,19 @@
+//! What should happen to each object.
+//!
+//! Every function here maps facts, settings and the time to a verdict. None of them reads a clock,
+//! holds a key or makes a request, so each rule and date boundary is a unit test.
+
+pub mod cleanup;
+pub mod date;
+mod facts;
+pub mod fight;
+pub mod namespace;
+mod reason;
+pub mod token;
+pub mod tracking;
+
+pub use facts::{Account, CaDigest, Name, TokenSecret, Uid};
+pub use reason::Reason;
+
+/// An instant in UTC.
+pub type Time = chrono::DateTime<chrono::Utc>;
