@@ -1,0 +1,254 @@
+//! Requests to the API server. Nothing is retried here, and no body is ever logged.
+
+mod stream;
+mod transport;
+
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use chrono::{DateTime, TimeDelta, Utc};
+use futures::{StreamExt, TryStreamExt};
+pub use http::Method;
+use http::{Response, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use prometheus::{HistogramVec, IntCounterVec};
+use serde::Serialize;
+pub(crate) use stream::JsonStream;
+use tokio::time::{Instant, timeout};
+use tower::ServiceExt;
+
+use crate::{
+    Collection, Error, Key, Resource, Status,
+    connection::{Connection, ConnectionError},
+    metrics,
+    resource::escape,
+    throttle::Throttle,
+};
+
+/// An admission webhook may take 30 s.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+/// The API server gives up on a list after a minute.
+const LIST_TIMEOUT: Duration = Duration::from_secs(65);
+const PAGE_SIZE: usize = 500;
+const JSON: &str = "application/json";
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Requests to the API server, by status code, method and host.";
+    metrics::counters("rest_client_requests_total", help, &["code", "method", "host"])
+});
+static LATENCY: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let buckets = vec![0.005, 0.025, 0.1, 0.25, 0.5, 1., 2., 4., 8., 15., 30., 60.];
+    let help = "Seconds until the API server began to reply, by verb and host.";
+    metrics::histograms("rest_client_request_duration_seconds", help, &["verb", "host"], buckets)
+});
+
+pub struct Request {
+    method: Method,
+    path: String,
+    body: Bytes,
+    accept: &'static str,
+}
+
+impl Request {
+    pub fn get(path: impl Into<String>) -> Self {
+        Self { method: Method::GET, path: path.into(), body: Bytes::new(), accept: JSON }
+    }
+
+    pub fn new(method: Method, path: String, body: &impl Serialize) -> Result<Self, Error> {
+        Ok(Self { method, body: serde_json::to_vec(body)?.into(), ..Self::get(path) })
+    }
+
+    pub fn accepting(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
+    /// Asks for a reply without the object's data.
+    pub fn metadata_only(self) -> Self {
+        self.accepting(METADATA_ONLY)
+    }
+
+    fn summary(&self) -> String {
+        format!("{} {}", self.method, self.path.split('?').next().unwrap_or_default())
+    }
+}
+
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    transport: Mutex<transport::Transport>,
+    host: String,
+    user_agent: &'static str,
+    throttle: Option<Throttle>,
+    /// The last `Date` header, and when it arrived.
+    server_clock: Mutex<Option<(DateTime<Utc>, Instant)>>,
+    rejected: AtomicBool,
+}
+
+/// A turn under the rate limit. Taking it before sending lets a writer check its lease last.
+pub struct Turn<'a>(&'a Client);
+
+impl Client {
+    /// Each client has a connection of its own. The user agent also names the field manager.
+    pub fn new(
+        connection: &Connection,
+        user_agent: &'static str,
+        throttle: Option<Throttle>,
+    ) -> Result<Self, ConnectionError> {
+        Ok(Self(Arc::new(Shared {
+            transport: Mutex::new(transport::build(connection)?),
+            host: connection.host(),
+            user_agent,
+            throttle,
+            server_clock: Mutex::default(),
+            rejected: AtomicBool::default(),
+        })))
+    }
+
+    /// Uses these credentials for every request from now on.
+    pub fn reconnect(&self, connection: &Connection) -> Result<(), ConnectionError> {
+        let transport = transport::build(connection)?;
+        *self.0.transport.lock() = transport;
+        Ok(())
+    }
+
+    /// Whether a request was answered with 401 since the last call.
+    pub fn take_rejection(&self) -> bool {
+        self.0.rejected.swap(false, Ordering::Relaxed)
+    }
+
+    /// The earlier of our clock and the API server's, so that ours alone cannot expire anything.
+    pub fn now(&self) -> DateTime<Utc> {
+        let local = Utc::now();
+        // The header is rounded down to the second.
+        let server =
+            |(date, at): (DateTime<Utc>, Instant)| date + TimeDelta::seconds(1) + at.elapsed();
+        self.0.server_clock.lock().map(server).map_or(local, |server| server.min(local))
+    }
+
+    pub async fn turn(&self) -> Turn<'_> {
+        if let Some(throttle) = &self.0.throttle {
+            throttle.wait().await;
+        }
+        Turn(self)
+    }
+
+    pub async fn call(&self, request: Request) -> Result<String, Error> {
+        self.turn().await.call(request).await
+    }
+
+    /// A live read. `None` means that the API server itself said that there is no such object.
+    pub async fn get(&self, resource: Resource, key: &Key) -> Result<Option<String>, Error> {
+        match self.call(Request::get(resource.object_path(key))).await {
+            Err(error) if error.proves_absent(resource, key) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// A live read of a collection, page by page.
+    pub async fn list(
+        &self,
+        collection: &Collection,
+        mut each: impl FnMut(&str) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut next = String::new();
+        loop {
+            let path = collection.path(&format!("limit={PAGE_SIZE}&continue={}", escape(&next)));
+            next = self.stream(path, None).await?.list(&mut each).await?.r#continue;
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Opens a list, or a watch that may stay silent for `quiet`.
+    pub(crate) async fn stream(
+        &self,
+        path: String,
+        quiet: Option<Duration>,
+    ) -> Result<JsonStream, Error> {
+        self.turn().await;
+        let request = Request::get(path);
+        let summary = request.summary();
+        let body = within(LIST_TIMEOUT, &summary, self.send(request, &summary)).await?;
+        let chunks =
+            body.into_data_stream().map_err(move |error| Error::unreachable(&summary, &error));
+        Ok(JsonStream::new(chunks.fuse().boxed(), quiet.unwrap_or_default() + LIST_TIMEOUT))
+    }
+
+    async fn send(&self, request: Request, summary: &str) -> Result<Incoming, Error> {
+        let Request { method, path, body, accept } = request;
+        let request = http::Request::builder()
+            .method(&method)
+            .uri(path)
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, JSON)
+            .header(header::USER_AGENT, self.0.user_agent)
+            .body(Full::new(body))
+            .map_err(|error| Error::unreachable(summary, &error))?;
+        let transport = self.0.transport.lock().clone();
+        let started = Instant::now();
+        let reply = transport.oneshot(request).await;
+
+        let status = reply.as_ref().map(Response::status);
+        let code = status.as_ref().map_or("<error>", |status| status.as_str());
+        REQUESTS.with_label_values(&[code, method.as_str(), &self.0.host]).inc();
+        LATENCY
+            .with_label_values(&[method.as_str(), &self.0.host])
+            .observe(started.elapsed().as_secs_f64());
+        tracing::trace!(request = summary, code, "sent a request");
+
+        let (head, body) =
+            reply.map_err(|error| Error::unreachable(summary, &*error))?.into_parts();
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        if let Some(date) =
+            header(header::DATE).and_then(|date| DateTime::parse_from_rfc2822(date).ok())
+        {
+            *self.0.server_clock.lock() = Some((date.to_utc(), Instant::now()));
+        }
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let mut status = Box::new(Status::read(&collect(body, summary).await?));
+        status.code = head.status.as_u16();
+        let seconds = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+        status.retry_after = Duration::from_secs(seconds.unwrap_or_default());
+        self.0.rejected.fetch_or(status.code == 401, Ordering::Relaxed);
+        Err(Error::Refused { request: summary.to_owned(), status })
+    }
+}
+
+impl Turn<'_> {
+    pub async fn call(self, request: Request) -> Result<String, Error> {
+        let summary = request.summary();
+        let exchange = async { collect(self.0.send(request, &summary).await?, &summary).await };
+        let body = within(REQUEST_TIMEOUT, &summary, exchange).await?;
+        String::from_utf8(body.into()).map_err(|_| Error::Unreadable { column: 0 })
+    }
+}
+
+async fn collect(body: Incoming, summary: &str) -> Result<Bytes, Error> {
+    let body = Limited::new(body, stream::LARGEST_VALUE).collect().await;
+    Ok(body.map_err(|error| Error::unreachable(summary, &*error))?.to_bytes())
+}
+
+pub(crate) async fn within<T>(
+    limit: Duration,
+    what: &str,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout(limit, work).await.map_err(|_| Error::Unreachable {
+        request: what.to_owned(),
+        cause: format!("no reply within {limit:?}"),
+    })?
+}

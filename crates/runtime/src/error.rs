@@ -1,0 +1,181 @@
+//! Failures of API work, in a form that is safe to log.
+
+use std::{fmt, time::Duration};
+
+use serde::Deserialize;
+
+use crate::{Key, Resource};
+
+const LONGEST_MESSAGE: usize = 600;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{request}: {status}")]
+    Refused { request: String, status: Box<Status> },
+    #[error("{request}: {cause}")]
+    Unreachable { request: String, cause: String },
+    /// Gives the position alone, since a decoder's own message quotes the value that it met.
+    #[error("the API server's reply is not the expected JSON (at column {column})")]
+    Unreadable { column: usize },
+    #[error("the object changed between reading and writing it")]
+    Conflict,
+    #[error("this process does not hold the lease")]
+    NotLeader,
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Error {
+    pub fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Refused { status, .. } => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    /// Whether asking again may get a different answer, with nothing else having changed.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable { .. }) || matches!(self.code(), Some(429 | 500..))
+    }
+
+    pub fn retry_after(&self) -> Duration {
+        self.status().map_or(Duration::ZERO, |status| status.retry_after)
+    }
+
+    /// Whether the API server itself says that this very object does not exist. A bare 404 does
+    /// not: a proxy in front of it sends those too.
+    pub fn proves_absent(&self, resource: Resource, key: &Key) -> bool {
+        self.status().is_some_and(|Status { code, reason, details, .. }| {
+            *code == 404
+                && reason == "NotFound"
+                && details.kind == resource.plural
+                && details.name == key.name()
+        })
+    }
+
+    pub fn is_namespace_gone(&self, namespace: &str) -> bool {
+        self.proves_absent(Resource::new("v1", "Namespace", "namespaces"), &Key::new("", namespace))
+            || self.status().is_some_and(|status| {
+                status.details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
+            })
+    }
+
+    pub(crate) fn unreachable(request: &str, error: &(dyn std::error::Error + 'static)) -> Self {
+        let mut innermost = error;
+        while let Some(source) = innermost.source() {
+            // A credential plugin's error holds what the plugin printed.
+            if source.is::<kube::client::AuthError>() {
+                break;
+            }
+            innermost = source;
+        }
+        let cause = if innermost.is::<kube::client::AuthError>() || innermost.is::<kube::Error>() {
+            "the kubeconfig's credential plugin failed".to_owned()
+        } else {
+            redact(&innermost.to_string())
+        };
+        Self::Unreachable { request: request.to_owned(), cause }
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreadable { column: error.column() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub code: u16,
+    pub reason: String,
+    message: String,
+    details: Details,
+    #[serde(skip)]
+    pub(crate) retry_after: Duration,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    kind: String,
+    name: String,
+    causes: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Cause {
+    reason: String,
+}
+
+impl Status {
+    /// Reads an error reply. A body that is no Status, as with a 429, becomes the message.
+    pub(crate) fn read(body: &[u8]) -> Self {
+        let mut status: Self = serde_json::from_slice(body).unwrap_or_else(|_| Self {
+            message: String::from_utf8_lossy(body).trim().to_owned(),
+            ..Self::default()
+        });
+        status.message = redact(&status.message);
+        status
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HTTP {}: {}", self.code, self.message)
+    }
+}
+
+/// Hides anything shaped like a token or a key: an admission policy's denial can quote the object
+/// that it refused. Object names have no capitals, so they stay readable.
+fn redact(message: &str) -> String {
+    let encoded = |c: char| c.is_ascii_alphanumeric() || "+/=_-".contains(c);
+    let mut safe = String::new();
+    for piece in message.split_inclusive(|c| !encoded(c)) {
+        let word = piece.trim_end_matches(|c| !encoded(c));
+        if word.len() >= 40 && word.contains(|c: char| c.is_ascii_uppercase()) {
+            safe.extend(["[redacted]", &piece[word.len()..]]);
+        } else {
+            safe.push_str(piece);
+        }
+        if safe.len() > LONGEST_MESSAGE {
+            safe.truncate(safe.floor_char_boundary(LONGEST_MESSAGE));
+            return safe + "...";
+        }
+    }
+    safe
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(body: &str) -> Error {
+        let status = Box::new(Status { code: 404, ..Status::read(body.as_bytes()) });
+        Error::Refused { request: "GET /x".into(), status }
+    }
+
+    #[test]
+    fn only_a_status_that_names_the_object_proves_its_absence() {
+        let proves = |body| {
+            refusal(body).proves_absent(Resource::new("v1", "Thing", "things"), &Key::new("n", "a"))
+        };
+        assert!(proves(r#"{"reason":"NotFound","details":{"kind":"things","name":"a"}}"#));
+        assert!(!proves(r#"{"reason":"NotFound","details":{"kind":"things","name":"b"}}"#));
+        assert!(!proves(r#"{"reason":"NotFound","details":{}}"#));
+        assert!(!proves("404 page not found"));
+    }
+
+    #[test]
+    fn a_quoted_credential_is_hidden_and_a_long_name_is_not() {
+        let (name, secret) = ("long-name-".repeat(6), "eyJhbGciOi".repeat(5));
+        let shown = refusal(&format!("{name} denied: {secret}.{secret}!")).to_string();
+        assert_eq!(shown, format!("GET /x: HTTP 404: {name} denied: [redacted].[redacted]!"));
+        assert!(redact(&"é ".repeat(5000)).len() < LONGEST_MESSAGE + 4);
+    }
+}

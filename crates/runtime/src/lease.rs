@@ -1,0 +1,239 @@
+//! Leader election on a Lease, by client-go's rules.
+//!
+//! Every change is a PUT with a resourceVersion, so two claims cannot both succeed. Another
+//! holder's expiry is timed on our monotonic clock, from when we saw its last renewal. Our own
+//! authority ends a renew deadline after the last good renewal was *sent*, which is always sooner.
+//! A watch makes a standby quick, but safety does not depend on it.
+
+mod authority;
+mod record;
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+pub use authority::Authority;
+use parking_lot::Mutex;
+use prometheus::IntGaugeVec;
+use record::Record;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    Error, Key, Resource,
+    cache::{Cache, Change},
+    client::{Client, Method, Request, within},
+    health::Checks,
+    metrics,
+    object::Facts,
+    throttle::Throttle,
+};
+
+pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");
+
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How overdue a round may be before the process counts as stuck.
+const LIVENESS_TOLERANCE: Duration = Duration::from_secs(20);
+
+static LEADING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "Whether this process is the leader (1) or a standby (0).";
+    metrics::gauges("leader_election_master_status", help, &["name"])
+});
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub lease: Key,
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+pub struct Elector {
+    client: Client,
+    settings: Settings,
+    identity: String,
+    authority: Authority,
+    /// `None` until the Lease has been read, and after a write whose outcome is unknown.
+    known: Mutex<Option<Record>>,
+    /// Another holder's last claim, and when it runs out. It outlives the Lease's deletion, of
+    /// which that holder may know nothing.
+    rival: Mutex<Option<(Record, Instant)>>,
+    news: Notify,
+    next_round: Arc<Mutex<Instant>>,
+}
+
+/// Exports whether `authority` is held, with or without an election.
+pub fn export_status(name: &str, authority: &Authority) {
+    let (gauge, authority) = (LEADING.with_label_values(&[name]), authority.clone());
+    metrics::before_scrape(move || gauge.set(authority.is_held().into()));
+}
+
+impl Elector {
+    /// `client` should be one that nothing else can keep busy.
+    pub fn new(client: Client, settings: Settings, authority: Authority) -> Self {
+        Self {
+            client,
+            settings,
+            identity: format!("{}_{:032x}", crate::hostname(), fastrand::u128(..)),
+            authority,
+            known: Mutex::default(),
+            rival: Mutex::default(),
+            news: Notify::new(),
+            next_round: Arc::new(Mutex::new(Instant::now())),
+        }
+    }
+
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Fails when the election has stopped running. An unreachable API server is not that.
+    pub fn add_liveness_check(&self, checks: &mut Checks) {
+        let next_round = self.next_round.clone();
+        let tolerance = self.settings.renew_deadline + LIVENESS_TOLERANCE;
+        checks.add("leaderElection", move || match next_round.lock().elapsed() {
+            late if late > tolerance => Err(format!("the election is {}s overdue", late.as_secs())),
+            _ => Ok(()),
+        });
+    }
+
+    /// Campaigns and renews until it is dropped.
+    pub async fn run(&self) -> Infallible {
+        let watched = Cache::<Record>::new(LEASES.only(&self.settings.lease));
+        let on_change = |change: Change<'_, Record>| match change {
+            Change::Stored { after, .. } if after.facts.holder() != self.identity => {
+                self.hear(after.facts.clone())
+            }
+            Change::Removed { .. } => self.hear(Record::unclaimed(&self.settings.lease)),
+            _ => {}
+        };
+        tokio::select! {
+            never = watched.mirror("lease", &self.client, on_change) => never,
+            never = self.campaign() => never,
+        }
+    }
+
+    /// Hands the Lease on. Call it once `run` is dropped and all writing has stopped.
+    pub async fn release(&self) {
+        self.authority.revoke();
+        let release = async {
+            // Twice, since a renewal that was cut off may still land.
+            for _ in 0..2 {
+                let record = self.current().await?;
+                if record.holder() != self.identity {
+                    break;
+                }
+                if self.write(record.held_by("", Duration::from_secs(1))).await? {
+                    tracing::info!(lease = %self.settings.lease, "released the lease");
+                    break;
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = within(RELEASE_TIMEOUT, "releasing the lease", release).await {
+            tracing::warn!(err = %error, "could not release the lease; it will expire");
+        }
+    }
+
+    async fn campaign(&self) -> Infallible {
+        let Settings { lease, renew_deadline, retry_period, .. } = &self.settings;
+        let complaints = Throttle::new(Duration::from_secs(30), 1);
+        loop {
+            let started = Instant::now();
+            // Half the deadline, so that one lost request does not cost the lease.
+            let outcome = within(*renew_deadline / 2, "updating the lease", self.round()).await;
+            let next = outcome.unwrap_or_else(|error| {
+                if complaints.allows() {
+                    tracing::warn!(%lease, err = %error, "cannot acquire or renew the lease; retrying");
+                }
+                None
+            });
+            let next = next.unwrap_or(started + *retry_period);
+            *self.next_round.lock() = next;
+            tokio::select! {
+                () = sleep_until(next) => {}
+                () = self.news.notified() => {}
+            }
+        }
+    }
+
+    /// Claims or renews the Lease if it can be had. Otherwise tells when its holder's claim ends.
+    async fn round(&self) -> Result<Option<Instant>, Error> {
+        for _ in 0..2 {
+            let record = self.current().await?;
+            if let Some(expiry) = self.rival_expiry().filter(|expiry| Instant::now() < *expiry) {
+                self.authority.revoke();
+                return Ok(Some(expiry));
+            }
+            let sent = Instant::now();
+            if self.write(record.held_by(&self.identity, self.settings.lease_duration)).await? {
+                self.authority.extend_to(sent + self.settings.renew_deadline);
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    fn rival_expiry(&self) -> Option<Instant> {
+        self.rival.lock().as_ref().map(|(_, expiry)| *expiry)
+    }
+
+    async fn current(&self) -> Result<Record, Error> {
+        if let Some(known) = self.known.lock().clone() {
+            return Ok(known);
+        }
+        let record = match self.client.get(LEASES, &self.settings.lease).await? {
+            Some(json) => Record::read(&json)?.facts,
+            None => Record::unclaimed(&self.settings.lease),
+        };
+        self.observe(record.clone());
+        Ok(record)
+    }
+
+    /// Returns false if someone else changed the Lease first.
+    async fn write(&self, record: Record) -> Result<bool, Error> {
+        let lease = &self.settings.lease;
+        let request = if record.is_stored() {
+            Request::new(Method::PUT, LEASES.object_path(lease), &record.0)?
+        } else {
+            Request::new(Method::POST, LEASES.path(lease.namespace()), &record.0)?
+        };
+        *self.known.lock() = None;
+        match self.client.call(request).await {
+            Ok(json) => self.observe(Record::read(&json)?.facts),
+            Err(error) if error.code() == Some(409) || error.proves_absent(LEASES, lease) => {
+                return Ok(false);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    /// Takes in a watch event. It may be older than our own last write, so a leader checks it.
+    fn hear(&self, record: Record) {
+        if self.authority.is_held() {
+            *self.known.lock() = None;
+        } else {
+            self.observe(record);
+        }
+        self.news.notify_one();
+    }
+
+    fn observe(&self, record: Record) {
+        let mut rival = self.rival.lock();
+        let holder = record.holder();
+        if holder.is_empty() || holder == self.identity {
+            rival.take_if(|_| record.is_stored());
+        } else if rival.as_ref().is_none_or(|(last, _)| !last.same_claim(&record)) {
+            if rival.as_ref().is_none_or(|(last, _)| last.holder() != holder) {
+                tracing::info!(lease = %self.settings.lease, holder, "standing by");
+            }
+            *rival = Some((record.clone(), Instant::now() + record.duration()));
+        }
+        *self.known.lock() = Some(record);
+    }
+}

@@ -1,0 +1,26 @@
+//! What any controller needs: an API client, a compact cache, a work queue, a lease, metrics and
+//! health. Nothing here knows about ServiceAccounts.
+//!
+//! Everything is meant for one thread. Locks are therefore never contended, and code between two
+//! `await`s sees caches and queues that agree with each other.
+
+pub mod cache;
+pub mod client;
+pub mod connection;
+mod error;
+pub mod file;
+pub mod health;
+pub mod lease;
+pub mod metrics;
+pub mod object;
+pub mod queue;
+mod resource;
+pub mod server;
+pub mod throttle;
+
+pub use error::{Error, Status};
+pub use resource::{Collection, Key, Resource};
+
+pub fn hostname() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}

@@ -1,0 +1,203 @@
+//! A work queue that never drops a key.
+//!
+//! A key is worked on once at a time, however often it is added. Fresh keys go first and always
+//! find a free worker. Failed keys are retried for ever, out of one budget that all queues share.
+//! A queue holds keys only while it runs, so a standby accumulates nothing.
+
+mod lanes;
+mod metrics;
+mod schedule;
+
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{Fuse, FusedFuture},
+    stream::FuturesUnordered,
+};
+pub use lanes::Lane;
+use metrics::QueueMetrics;
+use parking_lot::Mutex;
+use schedule::Schedule;
+use tokio::{
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{Error, Key, throttle::Throttle};
+
+static COMPLAINTS: LazyLock<Throttle> = LazyLock::new(|| Throttle::new(Duration::from_secs(5), 10));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Done,
+    After(Duration),
+}
+
+/// A retry needs a slot, and one that fails keeps its slot for a while. Mass failure thus costs
+/// ten requests a second, while recovery runs at full speed.
+#[derive(Clone)]
+pub struct RetryBudget(Arc<Semaphore>);
+
+impl RetryBudget {
+    const SLOTS: usize = 20;
+    const PENALTY: Duration = Duration::from_secs(2);
+
+    fn penalize(slot: OwnedSemaphorePermit) {
+        tokio::spawn(sleep(Self::PENALTY).map(|()| drop(slot)));
+    }
+}
+
+impl Default for RetryBudget {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(Self::SLOTS)))
+    }
+}
+
+pub struct Queue {
+    name: &'static str,
+    workers: usize,
+    backlog_in_order: bool,
+    budget: RetryBudget,
+    shared: Arc<Shared>,
+    added: Notify,
+}
+
+struct Shared {
+    schedule: Mutex<Option<Schedule>>,
+    metrics: QueueMetrics,
+}
+
+struct CloseOnDrop<'a>(&'a Shared);
+
+impl Drop for CloseOnDrop<'_> {
+    fn drop(&mut self) {
+        *self.0.schedule.lock() = None;
+    }
+}
+
+impl Queue {
+    pub fn new(name: &'static str, workers: usize, budget: &RetryBudget) -> Self {
+        let shared =
+            Arc::new(Shared { schedule: Mutex::new(None), metrics: QueueMetrics::new(name) });
+        let measured = shared.clone();
+        crate::metrics::before_scrape(move || {
+            measured
+                .schedule
+                .lock()
+                .as_ref()
+                .unwrap_or(&Schedule::default())
+                .measure(&measured.metrics);
+        });
+        Self {
+            name,
+            workers,
+            backlog_in_order: false,
+            budget: budget.clone(),
+            shared,
+            added: Notify::new(),
+        }
+    }
+
+    /// Serves the backlog as it was added, not by namespace in turn, for work that is cheaper when
+    /// a namespace's keys stay together.
+    pub fn with_backlog_in_order(self) -> Self {
+        Self { backlog_in_order: true, ..self }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.shared.schedule.lock().is_some()
+    }
+
+    pub fn add(&self, key: Key, lane: Lane) {
+        if let Some(schedule) = &mut *self.shared.schedule.lock() {
+            schedule.add(key, lane, &self.shared.metrics);
+            self.added.notify_one();
+        }
+    }
+
+    /// Calls `seed` to add what is already due, then works until it is dropped.
+    pub async fn run<Work: Future<Output = Result<Next, Error>>>(
+        &self,
+        seed: impl FnOnce(),
+        reconcile: impl Fn(Key) -> Work,
+    ) -> Infallible {
+        let Shared { schedule, metrics } = &*self.shared;
+        *schedule.lock() = Some(Schedule::new(self.backlog_in_order));
+        let _open = CloseOnDrop(&self.shared);
+        seed();
+
+        let mut working = FuturesUnordered::new();
+        let mut retrying = 0;
+        let mut slot = None;
+        let mut next_slot = pin!(Fuse::terminated());
+        loop {
+            let mut due = None;
+            if let Some(schedule) = &mut *schedule.lock() {
+                due = schedule.wake(metrics);
+                while let Some((key, lane)) = self
+                    .open_lanes(working.len(), retrying, slot.is_some())
+                    .find_map(|lane| Some((schedule.take(lane, metrics)?, lane)))
+                {
+                    let slot = slot.take_if(|_| lane == Lane::Retry);
+                    retrying += usize::from(slot.is_some());
+                    let reconcile = &reconcile;
+                    working.push(async move { (reconcile(key.clone()).await, key, slot) });
+                }
+                if !schedule.has_waiting(Lane::Retry) {
+                    slot = None;
+                } else if slot.is_none() && next_slot.is_terminated() {
+                    next_slot.set(self.budget.0.clone().acquire_owned().fuse());
+                }
+            }
+            tokio::select! {
+                Some((outcome, key, used)) = working.next() => {
+                    retrying -= usize::from(used.is_some());
+                    if let Err(error) = &outcome {
+                        self.complain(&key, error);
+                        used.into_iter().for_each(RetryBudget::penalize);
+                    }
+                    if let Some(schedule) = &mut *schedule.lock() {
+                        schedule.finish(key, &outcome, metrics);
+                    }
+                }
+                granted = &mut next_slot, if !next_slot.is_terminated() => slot = granted.ok(),
+                () = self.added.notified() => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            }
+        }
+    }
+
+    /// The lanes that may start a key now, in order of precedence.
+    fn open_lanes(
+        &self,
+        working: usize,
+        retrying: usize,
+        has_slot: bool,
+    ) -> impl Iterator<Item = Lane> {
+        let unreserved = (self.workers - self.workers.div_ceil(8)).max(1);
+        let may_retry = has_slot && retrying < self.workers.div_ceil(2);
+        [
+            (working < self.workers).then_some(Lane::Fresh),
+            (working < unreserved && may_retry).then_some(Lane::Retry),
+            (working < unreserved).then_some(Lane::Backlog),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    fn complain(&self, key: &Key, error: &Error) {
+        if !matches!(error, Error::NotLeader | Error::Conflict) && COMPLAINTS.allows() {
+            let (namespace, name) = (key.namespace(), key.name());
+            tracing::warn!(queue = self.name, namespace, name, err = %error, "failed; will retry");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

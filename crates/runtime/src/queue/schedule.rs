@@ -1,0 +1,152 @@
+//! Where each key of a queue stands: waiting, being worked on, or asleep until a later time.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::time::Instant;
+
+use super::{
+    Next,
+    lanes::{Lane, RoundRobin},
+    metrics::QueueMetrics,
+};
+use crate::{Error, Key};
+
+/// The cap is what brings work back within seconds of a fault clearing.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(20))
+    .with_max_delay(LONGEST_BACKOFF)
+    .without_max_times();
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Waiting(Lane),
+    /// `again` is set when the key is added meanwhile.
+    Working {
+        again: Option<Lane>,
+    },
+    Asleep(Lane),
+}
+
+struct Item {
+    state: State,
+    /// When the state began or, if asleep, when it ends.
+    at: Instant,
+    failures: u8,
+}
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    items: HashMap<Key, Item>,
+    /// A key that changes lanes leaves a stale entry behind, which `take` skips.
+    lanes: [RoundRobin; 3],
+    sleepers: BTreeSet<(Instant, Key)>,
+    backlog_in_order: bool,
+}
+
+impl Schedule {
+    pub fn new(backlog_in_order: bool) -> Self {
+        Self { backlog_in_order, ..Self::default() }
+    }
+
+    pub fn add(&mut self, key: Key, lane: Lane, metrics: &QueueMetrics) {
+        if let Some(item) = self.items.get_mut(&key) {
+            match &mut item.state {
+                State::Working { again } => {
+                    *again = Some(again.map_or(lane, |again| again.min(lane)));
+                    return;
+                }
+                State::Waiting(current) if *current <= lane => return,
+                State::Asleep(Lane::Retry) if lane != Lane::Fresh => return,
+                State::Asleep(_) => drop(self.sleepers.remove(&(item.at, key.clone()))),
+                State::Waiting(_) => {}
+            }
+        }
+        self.enqueue(key, lane, metrics);
+    }
+
+    /// Moves keys whose time has come into their lanes, and tells when the next one is due.
+    pub fn wake(&mut self, metrics: &QueueMetrics) -> Option<Instant> {
+        while self.sleepers.first()?.0 <= Instant::now() {
+            let (_, key) = self.sleepers.pop_first()?;
+            if let Some(Item { state: State::Asleep(lane), .. }) = self.items.get(&key) {
+                self.enqueue(key, *lane, metrics);
+            }
+        }
+        self.sleepers.first().map(|(due, _)| *due)
+    }
+
+    pub fn has_waiting(&self, lane: Lane) -> bool {
+        !self.lanes[lane as usize].is_empty()
+    }
+
+    pub fn take(&mut self, lane: Lane, metrics: &QueueMetrics) -> Option<Key> {
+        loop {
+            let key = self.lanes[lane as usize].pop()?;
+            if let Some(item) =
+                self.items.get_mut(&key).filter(|item| item.state == State::Waiting(lane))
+            {
+                metrics.waited.observe(item.at.elapsed().as_secs_f64());
+                (item.state, item.at) = (State::Working { again: None }, Instant::now());
+                return Some(key);
+            }
+        }
+    }
+
+    pub fn finish(&mut self, key: Key, outcome: &Result<Next, Error>, metrics: &QueueMetrics) {
+        let Some(item) = self.items.get_mut(&key) else { return };
+        metrics.worked.observe(item.at.elapsed().as_secs_f64());
+        let failures = item.failures;
+        item.failures = if outcome.is_ok() { 0 } else { failures.saturating_add(1) };
+        let (lane, delay) = match (outcome, item.state) {
+            (_, State::Working { again: Some(lane) }) if outcome.is_ok() || lane == Lane::Fresh => {
+                return self.enqueue(key, lane, metrics);
+            }
+            (Ok(Next::Done), _) => return self.forget(&key),
+            (Ok(Next::After(delay)), _) => (Lane::Backlog, *delay),
+            (Err(error), _) => {
+                metrics.retries.inc();
+                let backoff = BACKOFF.build().nth(failures.into()).unwrap_or(LONGEST_BACKOFF);
+                (Lane::Retry, backoff.max(error.retry_after().min(LONGEST_BACKOFF)))
+            }
+        };
+        (item.state, item.at) = (State::Asleep(lane), Instant::now() + delay);
+        self.sleepers.insert((item.at, key));
+    }
+
+    pub fn measure(&self, metrics: &QueueMetrics) {
+        let count = |matches: fn(&Item) -> bool| {
+            self.items.values().filter(|item| matches(item)).count() as i64
+        };
+        metrics.depth.set(count(|item| matches!(item.state, State::Waiting(_))));
+        metrics.failing.set(count(|item| item.failures > 0));
+        let working =
+            self.items.values().filter(|item| matches!(item.state, State::Working { .. }));
+        let seconds = working.map(|item| item.at.elapsed().as_secs_f64());
+        metrics.unfinished.set(seconds.clone().fold(0., |sum, seconds| sum + seconds));
+        metrics.longest.set(seconds.fold(0., f64::max));
+    }
+
+    fn enqueue(&mut self, key: Key, lane: Lane, metrics: &QueueMetrics) {
+        metrics.adds.inc();
+        let failures = self.items.get(&key).map_or(0, |item| item.failures);
+        self.items.insert(
+            key.clone(),
+            Item { state: State::Waiting(lane), at: Instant::now(), failures },
+        );
+        let in_order = self.backlog_in_order && lane == Lane::Backlog;
+        self.lanes[lane as usize].push(if in_order { "" } else { key.namespace() }, key.clone());
+    }
+
+    fn forget(&mut self, key: &Key) {
+        self.items.remove(key);
+        // Gives back the tables that a large backlog grew.
+        if self.items.is_empty() && self.items.capacity() > 256 {
+            *self = Self::new(self.backlog_in_order);
+        }
+    }
+}
