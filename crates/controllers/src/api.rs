@@ -1,0 +1,42 @@
+//! The names by which Kubernetes knows the things that these controllers touch.
+
+use sa_runtime::{Collection, Key, Resource};
+
+pub const NAMESPACES: Resource = Resource::new("v1", "Namespace", "namespaces");
+pub const ACCOUNTS: Resource = Resource::new("v1", "ServiceAccount", "serviceaccounts");
+pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
+pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
+pub const EVENTS: Resource = Resource::new("events.k8s.io/v1", "Event", "events");
+pub const TOKEN_REVIEWS: Resource =
+    Resource::new("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
+
+/// The kinds whose references protect a token from the cleaner.
+pub const POD_SPEC_HOLDERS: [Resource; 6] = [
+    Resource::new("v1", "Pod", "pods"),
+    Resource::new("apps/v1", "Deployment", "deployments"),
+    Resource::new("apps/v1", "StatefulSet", "statefulsets"),
+    Resource::new("apps/v1", "DaemonSet", "daemonsets"),
+    Resource::new("batch/v1", "Job", "jobs"),
+    Resource::new("batch/v1", "CronJob", "cronjobs"),
+];
+
+pub const JWKS_PATH: &str = "/openid/v1/jwks";
+pub const TOKEN_SECRET_TYPE: &str = "kubernetes.io/service-account-token";
+pub const UID_ANNOTATION: &str = "kubernetes.io/service-account.uid";
+pub const INVALID_SINCE_LABEL: &str = "kubernetes.io/legacy-token-invalid-since";
+pub const DEFAULT_ACCOUNT: &str = "default";
+pub const ROOT_CA: &str = "kube-root-ca.crt";
+pub const TRACKING_NAMESPACE: &str = "kube-system";
+pub const TRACKING: &str = "kube-apiserver-legacy-service-account-token-tracking";
+
+pub fn token_secrets() -> Collection {
+    SECRETS.all().with_field("type", TOKEN_SECRET_TYPE)
+}
+
+pub fn root_cas() -> Collection {
+    CONFIG_MAPS.all().with_field("metadata.name", ROOT_CA)
+}
+
+pub fn tracking_key() -> Key {
+    Key::new(TRACKING_NAMESPACE, TRACKING)
+}

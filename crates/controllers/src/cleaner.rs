@@ -1,0 +1,188 @@
+//! Marks unused auto-generated tokens invalid, and a period later deletes them.
+//!
+//! A pass picks candidates from the caches and queues them. Each is then decided again on live
+//! evidence, and retried like any other work. Any doubt keeps the token.
+
+mod usage;
+
+use std::{collections::HashSet, convert::Infallible, sync::Arc};
+
+use chrono::Utc;
+use parking_lot::Mutex;
+use sa_policy::{
+    Account, Reason,
+    cleanup::{self, Verdict},
+    date::DateLabel,
+};
+use sa_runtime::{
+    Error, Key,
+    object::{self, Object},
+    queue::{Lane, Next, Queue},
+};
+use tokio::time::Instant;
+use usage::{Readings, Usage};
+
+use crate::{
+    api,
+    context::Context,
+    facts::SecretFacts,
+    metrics::{CLEANER_OVERDUE, CLEANER_SUCCESS, PLAIN},
+    writer::{Action, Subject},
+};
+
+const MARKED: &str = "This auto-generated token went unused for the clean-up period, and is now refused. \
+    To keep it, remove the label kubernetes.io/legacy-token-invalid-since and \
+    annotate the Secret with sa-controller-manager/keep=true.";
+const DELETED: &str = "Deleted this auto-generated token: it stayed unused for a clean-up period after being marked invalid.";
+
+pub(crate) struct Cleaner<'a> {
+    context: &'a Context,
+    queue: Queue,
+    readings: Readings,
+    pass: Arc<Mutex<Pass>>,
+}
+
+#[derive(Default)]
+struct Pass {
+    /// `None` while use is not being tracked, which rules out any clean-up.
+    settings: Option<cleanup::Settings>,
+    unfinished: HashSet<Key>,
+    busy_since: Option<Instant>,
+}
+
+/// Stands in the queue for the start of a pass. No Secret has an empty namespace.
+fn pass_key() -> Key {
+    Key::new("", "pass")
+}
+
+impl<'a> Cleaner<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        let pass = Arc::<Mutex<Pass>>::default();
+        let measured = pass.clone();
+        CLEANER_SUCCESS.with_label_values(PLAIN);
+        sa_runtime::metrics::before_scrape(move || {
+            let overdue = measured.lock().busy_since.map(|since| since.elapsed().as_secs_f64());
+            CLEANER_OVERDUE.with_label_values(PLAIN).set(overdue.unwrap_or_default());
+        });
+        let queue = Queue::new("legacy_service_account_token_cleaner", 16, &context.retries);
+        Self { context, queue: queue.with_backlog_in_order(), readings: Readings::default(), pass }
+    }
+
+    pub async fn run(&self) -> Infallible {
+        self.pass.lock().busy_since = Some(Instant::now());
+        self.context.caches.accounts.synced().await;
+        self.context.caches.secrets.synced().await;
+        self.queue
+            .run(|| self.queue.add(pass_key(), Lane::Backlog), |key| self.reconcile(key))
+            .await
+    }
+
+    pub fn abandon_pass(&self) {
+        *self.pass.lock() = Pass::default();
+        self.readings.clear();
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<Next, Error> {
+        let next = if key == pass_key() {
+            self.begin_pass().await?;
+            Next::After(self.context.settings.clean_up_interval)
+        } else {
+            self.retire(&key).await?;
+            Next::Done
+        };
+        let mut pass = self.pass.lock();
+        pass.unfinished.remove(&key);
+        if pass.unfinished.is_empty() {
+            (pass.unfinished, pass.busy_since) = (HashSet::new(), None);
+            self.readings.clear();
+            CLEANER_SUCCESS
+                .with_label_values(PLAIN)
+                .set(Utc::now().timestamp_millis() as f64 / 1000.);
+            tracing::debug!("finished a clean-up pass");
+        }
+        Ok(next)
+    }
+
+    async fn begin_pass(&self) -> Result<(), Error> {
+        let Context { caches, settings, .. } = self.context;
+        self.pass.lock().busy_since.get_or_insert_with(Instant::now);
+        self.pass.lock().unfinished.insert(pass_key());
+        let tracking = self.context.read_live(&caches.tracking, &api::tracking_key()).await?;
+        self.pass.lock().settings = match tracking.map(|(tracking, _)| tracking.facts.0) {
+            Some(DateLabel::On(tracked_since)) => {
+                Some(cleanup::Settings { period: settings.clean_up_period, tracked_since })
+            }
+            _ => None,
+        };
+        for secret in caches.secrets.snapshot().iter().filter(|secret| self.is_candidate(secret)) {
+            self.pass.lock().unfinished.insert(secret.key.clone());
+            self.queue.add(secret.key.clone(), Lane::Backlog);
+        }
+        Ok(())
+    }
+
+    async fn retire(&self, key: &Key) -> Result<(), Error> {
+        let Context { caches, client, writer, .. } = self.context;
+        if !caches.secrets.get(key).is_some_and(|cached| self.is_candidate(&cached)) {
+            return Ok(());
+        }
+        let usage = self.readings.of(client, key.namespace()).await?;
+        if usage.referenced.contains(key) {
+            return Ok(());
+        }
+        let Some((secret, json)) = self.context.read_live(&caches.secrets, key).await? else {
+            return Ok(());
+        };
+        // The read may have been slow enough for the evidence to expire.
+        let usage = self.readings.of(client, key.namespace()).await?;
+        let (outcome, action, note) = match self.judge(&secret, &usage) {
+            Verdict::Leave => return Ok(()),
+            Verdict::Mark => {
+                let mut marked = object::editable(&json)?;
+                marked["metadata"]["labels"][api::INVALID_SINCE_LABEL] =
+                    client.now().date_naive().to_string().into();
+                (
+                    writer.replace(Action::MarkToken, api::SECRETS, &secret, &marked).await?,
+                    "Mark",
+                    MARKED,
+                )
+            }
+            Verdict::Delete => {
+                (writer.delete_token(&secret, Reason::Unused).await?, "Delete", DELETED)
+            }
+        };
+        outcome.or_retry()?;
+        writer.report(Subject::new(api::SECRETS, &secret), action, Reason::Unused, note.into());
+        Ok(())
+    }
+
+    fn is_candidate(&self, secret: &Object<SecretFacts>) -> bool {
+        let account = self.context.caches.account_of(&secret.facts);
+        self.decide(secret, account.as_ref().map(|account| &account.facts.0), false)
+            != Verdict::Leave
+    }
+
+    fn judge(&self, secret: &Object<SecretFacts>, usage: &Usage) -> Verdict {
+        let account = secret.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
+        self.decide(secret, account, usage.referenced.contains(&secret.key))
+    }
+
+    fn decide(
+        &self,
+        secret: &Object<SecretFacts>,
+        account: Option<&Account>,
+        referenced: bool,
+    ) -> Verdict {
+        self.pass.lock().settings.map_or(Verdict::Leave, |settings| {
+            let now = self.context.client.now();
+            cleanup::decide(
+                secret.key.name(),
+                &secret.facts.secret,
+                account,
+                referenced,
+                &settings,
+                now,
+            )
+        })
+    }
+}

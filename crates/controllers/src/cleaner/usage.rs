@@ -1,0 +1,90 @@
+//! Live evidence of which tokens a namespace uses. Pods and workloads are read, never watched.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::{try_join, try_join_all};
+use parking_lot::Mutex;
+use sa_policy::Account;
+use sa_runtime::{Error, Key, Resource, client::Client, object::Facts};
+use tokio::{sync::OnceCell, time::Instant};
+
+use crate::{
+    api,
+    facts::{AccountFacts, pod_spec},
+};
+
+/// No precondition can see a new Pod, so this bounds how old a reading may be when it is acted on.
+const SHELF_LIFE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Usage {
+    /// Only those that list a Secret.
+    pub accounts: HashMap<Key, Account>,
+    pub referenced: HashSet<Key>,
+}
+
+impl Usage {
+    /// All or nothing: a partial reading would make a token in use look unused.
+    pub async fn read(client: &Client, namespace: &str) -> Result<Self, Error> {
+        let references = api::POD_SPEC_HOLDERS.map(|holder| references(client, holder, namespace));
+        let (accounts, references) =
+            try_join(accounts(client, namespace), try_join_all(references)).await?;
+        Ok(Self { accounts, referenced: references.into_iter().flatten().collect() })
+    }
+}
+
+async fn accounts(client: &Client, namespace: &str) -> Result<HashMap<Key, Account>, Error> {
+    let mut accounts = HashMap::new();
+    let keep = |json: &str| {
+        let account = AccountFacts::read(json)?;
+        accounts.extend(
+            (!account.facts.0.secrets.is_empty()).then_some((account.key, account.facts.0)),
+        );
+        Ok(())
+    };
+    client.list(&api::ACCOUNTS.all().within(namespace), keep).await?;
+    Ok(accounts)
+}
+
+async fn references(
+    client: &Client,
+    holder: Resource,
+    namespace: &str,
+) -> Result<HashSet<Key>, Error> {
+    let mut secrets = HashSet::new();
+    let keep = |json: &str| {
+        pod_spec::visit_secrets(json, |namespace, name| secrets.extend([Key::new(namespace, name)]))
+    };
+    client.list(&holder.all().within(namespace), keep).await?;
+    Ok(secrets)
+}
+
+type Reading = OnceCell<(Instant, Result<Arc<Usage>, Error>)>;
+
+/// Shares one reading, or one failure, among the candidates of a namespace while it is fresh.
+#[derive(Default)]
+pub(super) struct Readings(Mutex<HashMap<String, Arc<Reading>>>);
+
+impl Readings {
+    pub async fn of(&self, client: &Client, namespace: &str) -> Result<Arc<Usage>, Error> {
+        let reading = {
+            let mut readings = self.0.lock();
+            readings.retain(|_, reading| {
+                reading.get().is_none_or(|(taken, _)| taken.elapsed() < SHELF_LIFE)
+            });
+            readings.entry(namespace.into()).or_default().clone()
+        };
+        let read = || async {
+            let usage = Usage::read(client, namespace).await.map(Arc::new);
+            (Instant::now(), usage)
+        };
+        reading.get_or_init(read).await.1.clone()
+    }
+
+    pub fn clear(&self) {
+        *self.0.lock() = HashMap::new();
+    }
+}

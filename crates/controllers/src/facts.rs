@@ -1,0 +1,13 @@
+//! From an object's JSON to the facts that the policy asks for. The rest is skipped undecoded.
+
+mod account;
+mod config_map;
+mod namespace;
+pub(crate) mod pod_spec;
+mod secret;
+
+pub(crate) use account::AccountFacts;
+pub use config_map::RootCaFacts;
+pub(crate) use config_map::TrackingFacts;
+pub(crate) use namespace::NamespaceFacts;
+pub(crate) use secret::SecretFacts;

@@ -1,0 +1,39 @@
+//! The five ServiceAccount controllers.
+//!
+//! Watches shrink objects to facts, reconcilers ask the policy for a verdict, and one writer carries
+//! it out. Every process watches; the reconcilers run only while it has the authority to write.
+
+pub mod api;
+mod cleaner;
+mod context;
+mod default_account;
+pub mod facts;
+mod fights;
+mod keyring;
+mod manager;
+mod metrics;
+mod references;
+mod root_ca;
+mod selection;
+mod tokens;
+mod tracking;
+pub mod trust;
+mod writer;
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+pub use manager::{Credentials, Manager};
+pub use selection::{Controller, Selection};
+
+/// The field manager of our writes, and the source of our Events.
+pub const NAME: &str = "sa-controller-manager";
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub controllers: Selection,
+    pub token_workers: usize,
+    pub grace_period: TimeDelta,
+    pub clean_up_period: TimeDelta,
+    pub clean_up_interval: Duration,
+}

@@ -1,0 +1,141 @@
+//! Removes a deleted token Secret from its account's `secrets`.
+//!
+//! Only a Secret that was seen as a token Secret, and that a live read finds still gone, is removed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use parking_lot::Mutex;
+use sa_policy::Uid;
+use sa_runtime::{
+    Error, Key,
+    cache::Change,
+    object,
+    queue::{Next, Queue},
+};
+
+use crate::{
+    api,
+    context::{Context, Reconciler},
+    facts::{AccountFacts, SecretFacts},
+    writer::Action,
+};
+
+/// Keeps the time between reading a Secret and writing the account short.
+const BATCH: usize = 100;
+
+/// By Secret name.
+type Deleted = BTreeMap<String, Deletion>;
+
+#[derive(Clone, PartialEq)]
+struct Deletion {
+    /// Tells a second deletion under one name from the one being worked on.
+    secret: Uid,
+    account: Uid,
+}
+
+pub(crate) struct References<'a> {
+    context: &'a Context,
+    queue: Queue,
+    by_account: Mutex<HashMap<Key, Deleted>>,
+}
+
+impl<'a> References<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        let queue = Queue::new("serviceaccount_tokens_service", 8, &context.retries);
+        Self { context, queue, by_account: Mutex::default() }
+    }
+
+    pub fn on_secret(&self, change: &Change<'_, SecretFacts>) {
+        let Change::Removed { before, seen, .. } = change else { return };
+        let (name, secret) = (before.key.name(), &before.facts.secret);
+        let Some(account) = self.context.caches.account_of(&before.facts) else { return };
+        // The leader asks the API server, in case the cache is behind. A standby remembers only
+        // what is still listed, in case the leader has died.
+        if secret.belongs_to(&account.facts.0)
+            && (self.queue.is_running() || account.facts.0.lists(name))
+        {
+            let deletion = Deletion { secret: before.uid.clone(), account: account.uid.clone() };
+            self.by_account
+                .lock()
+                .entry(account.key.clone())
+                .or_default()
+                .insert(name.into(), deletion);
+            self.consider(account.key.clone(), *seen);
+        }
+    }
+
+    pub fn on_account(&self, change: &Change<'_, AccountFacts>) {
+        match change {
+            _ if self.queue.is_running() => {}
+            Change::Stored { after, .. } => {
+                self.retain(&after.key, |name, _| after.facts.0.lists(name))
+            }
+            Change::Removed { before, .. } => self.retain(&before.key, |_, _| false),
+            Change::Relisted => {}
+        }
+    }
+
+    fn retain(&self, account: &Key, keep: impl Fn(&str, &Deletion) -> bool) {
+        let mut by_account = self.by_account.lock();
+        if let Some(deleted) = by_account.get_mut(account) {
+            deleted.retain(|name, deletion| keep(name, deletion));
+            if deleted.is_empty() {
+                by_account.remove(account);
+            }
+        }
+    }
+
+    async fn remove(&self, key: &Key, batch: &Deleted) -> Result<(), Error> {
+        let Context { writer, caches, client, .. } = self.context;
+        let Some((account, json)) = self.context.read_live(&caches.accounts, key).await? else {
+            return Ok(());
+        };
+        let mut gone = Vec::new();
+        for (name, deletion) in batch {
+            let listed = account.facts.0.lists(name) && deletion.account == account.uid;
+            if listed && client.get(api::SECRETS, &key.sibling(name)).await?.is_none() {
+                gone.push(name);
+            }
+        }
+        if gone.is_empty() {
+            return Ok(());
+        }
+        let mut edited = object::editable(&json)?;
+        if let Some(secrets) = edited["secrets"].as_array_mut() {
+            secrets.retain(|reference| !gone.iter().any(|name| reference["name"] == **name));
+        }
+        writer.replace(Action::RemoveReferences, api::ACCOUNTS, &account, &edited).await?.or_retry()
+    }
+}
+
+impl Reconciler for References<'_> {
+    fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    async fn ready(&self) {}
+
+    fn keys(&self) -> Vec<Key> {
+        self.by_account.lock().keys().cloned().collect()
+    }
+
+    fn is_due(&self, key: &Key) -> bool {
+        self.by_account.lock().contains_key(key)
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<Next, Error> {
+        let first = |deleted: &Deleted| {
+            deleted
+                .iter()
+                .take(BATCH)
+                .map(|(name, deletion)| (name.clone(), deletion.clone()))
+                .collect()
+        };
+        let Some(batch): Option<Deleted> = self.by_account.lock().get(&key).map(first) else {
+            return Ok(Next::Done);
+        };
+        self.remove(&key, &batch).await?;
+        self.retain(&key, |name, deletion| batch.get(name) != Some(deletion));
+        Ok(if self.is_due(&key) { Next::After(Default::default()) } else { Next::Done })
+    }
+}

@@ -1,0 +1,151 @@
+//! Publishes the root CA as `kube-root-ca.crt` in every namespace.
+
+use std::time::{Duration, Instant};
+
+use sa_policy::namespace::{Publication, decide_root_ca};
+use sa_runtime::{
+    Error, Key,
+    cache::Change,
+    object::{self, Object},
+    queue::{Next, Queue},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    api,
+    context::{Context, Reconciler},
+    facts::{NamespaceFacts, RootCaFacts},
+    metrics::ROOT_CA_SYNCS,
+    writer::{Action, Subject},
+};
+
+/// Kubernetes' own wording, which clients may compare.
+const DESCRIPTION: &str = "Contains a CA bundle that can be used to verify the kube-apiserver when \
+    using internal endpoints such as the internal service IP or kubernetes.default.svc. No other \
+    usage is guaranteed across distributions of Kubernetes clusters.";
+
+pub(crate) struct RootCa<'a> {
+    context: &'a Context,
+    queue: Queue,
+}
+
+impl<'a> RootCa<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        ROOT_CA_SYNCS.0.with_label_values(&["200"]);
+        ROOT_CA_SYNCS.1.with_label_values(&["200"]);
+        Self { context, queue: Queue::new("root_ca_cert_publisher", 16, &context.retries) }
+    }
+
+    pub fn on_namespace(&self, change: &Change<'_, NamespaceFacts>) {
+        if let Change::Stored { after, seen, .. } = change {
+            self.consider(Key::new(after.key.name(), api::ROOT_CA), *seen);
+        }
+    }
+
+    pub fn on_config_map(&self, change: &Change<'_, RootCaFacts>) {
+        match *change {
+            Change::Stored { before, after, seen } => {
+                let leaves = |object| self.verdict(&after.key, Some(object)) == Publication::Leave;
+                if before.is_some_and(leaves) && !leaves(after) {
+                    self.context.fights.reverted(api::CONFIG_MAPS, &after.key);
+                }
+                self.consider(after.key.clone(), seen);
+            }
+            Change::Removed { before, seen, .. } => self.consider(before.key.clone(), seen),
+            Change::Relisted => self.resync(),
+        }
+    }
+
+    fn verdict(&self, key: &Key, published: Option<&Object<RootCaFacts>>) -> Publication {
+        let (namespace, published) =
+            (self.context.caches.namespace_of(key), published.map(|object| object.facts.0));
+        self.context
+            .ca_digest()
+            .map_or(Publication::Leave, |ca| decide_root_ca(namespace, published, ca))
+    }
+
+    async fn sync(&self, key: &Key) -> Result<Next, Error> {
+        let Context { writer, caches, fights, .. } = self.context;
+        let cached = caches.root_cas.get(key);
+        match (self.verdict(key, cached.as_deref()), cached) {
+            (Publication::Create, _) => {
+                writer
+                    .create(Action::PublishCa, api::CONFIG_MAPS, key, self.with_ca(json!({})))
+                    .await?;
+            }
+            (Publication::Refuse(reason), Some(cached)) => {
+                let note = "This ConfigMap is immutable and does not hold the cluster's CA. \
+                            Delete it, and it will be created again.";
+                writer.report(
+                    Subject::new(api::CONFIG_MAPS, &cached),
+                    "Update",
+                    reason,
+                    note.into(),
+                );
+            }
+            (Publication::Repair, _) => match fights.pause(api::CONFIG_MAPS, key) {
+                Some(pause) => return Ok(Next::After(pause)),
+                None => self.repair(key).await?,
+            },
+            _ => {}
+        }
+        Ok(Next::Done)
+    }
+
+    async fn repair(&self, key: &Key) -> Result<(), Error> {
+        let Context { writer, caches, fights, .. } = self.context;
+        let live = self.context.read_live(&caches.root_cas, key).await?;
+        let Some((live, json)) =
+            live.filter(|(live, _)| self.verdict(key, Some(live)) == Publication::Repair)
+        else {
+            return Ok(());
+        };
+        fights.report(writer, Subject::new(api::CONFIG_MAPS, &live), &json);
+        let repaired = self.with_ca(object::editable(&json)?);
+        writer.replace(Action::PublishCa, api::CONFIG_MAPS, &live, &repaired).await?.or_retry()
+    }
+
+    fn with_ca(&self, mut config_map: Value) -> Value {
+        config_map["metadata"]["annotations"]["kubernetes.io/description"] = DESCRIPTION.into();
+        // Its data already counts as equal, and may not change by a byte.
+        if let Some(ca) = self.context.ca().filter(|_| config_map["immutable"] != true) {
+            config_map["data"] = json!({ "ca.crt": ca.text() });
+        }
+        config_map
+    }
+}
+
+impl Reconciler for RootCa<'_> {
+    fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    async fn ready(&self) {
+        self.context.caches.namespaces.synced().await;
+        self.context.caches.root_cas.synced().await;
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        self.context.caches.in_each_namespace(api::ROOT_CA)
+    }
+
+    fn is_due(&self, key: &Key) -> bool {
+        self.verdict(key, self.context.caches.root_cas.get(key).as_deref()) != Publication::Leave
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<Next, Error> {
+        let started = Instant::now();
+        let outcome = self.sync(&key).await;
+        observe(
+            outcome.as_ref().map_or_else(|error| error.code().unwrap_or(500), |_| 200),
+            started.elapsed(),
+        );
+        outcome
+    }
+}
+
+fn observe(code: u16, took: Duration) {
+    let code = [code.to_string()];
+    ROOT_CA_SYNCS.0.with_label_values(&code).inc();
+    ROOT_CA_SYNCS.1.with_label_values(&code).observe(took.as_secs_f64());
+}

@@ -1,0 +1,33 @@
+//! What was witnessed about a Secret that its current state no longer shows.
+
+use sa_policy::{Reason, Uid, token::Ending};
+use sa_runtime::cache::Seen;
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// The resourceVersion at which it went from empty and unbound to filled.
+    pub filled_at: Option<u64>,
+    pub account_end: Option<Box<AccountEnd>>,
+    /// Why it waits, as last reported.
+    pub waiting: Option<Reason>,
+}
+
+pub(crate) struct AccountEnd {
+    pub uid: Uid,
+    /// A resourceVersion at which the account was gone.
+    pub version: Option<u64>,
+    pub seen: Seen,
+}
+
+impl History {
+    /// Versions of different kinds are comparable when one etcd holds both. Where it does not, the
+    /// worst outcome is that a Secret is treated as if it had been created empty.
+    pub fn ending(&self) -> Option<Ending> {
+        let AccountEnd { uid, version, seen } = self.account_end.as_deref()?;
+        if version.zip(self.filled_at).is_some_and(|(ended, filled)| ended < filled) {
+            Some(Ending::BeforeFill(uid.clone()))
+        } else {
+            (*seen == Seen::Watched).then(|| Ending::Deleted(uid.clone()))
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What an Event tells a Secret's owner: the cause, and the fix.
+
+use chrono::SecondsFormat;
+use sa_policy::{Reason, Time};
+
+pub(super) fn waiting(reason: Reason, account: &str, deadline: Option<Time>) -> String {
+    match reason {
+        Reason::AccountMissing => {
+            let deadline = deadline.map(|time| time.to_rfc3339_opts(SecondsFormat::Secs, true));
+            let fate = deadline.map(|time| format!(", or deleted at {time}")).unwrap_or_default();
+            format!("ServiceAccount {account:?} does not exist. This Secret will be filled once it does{fate}.")
+        }
+        Reason::AccountTerminating => format!(
+            "ServiceAccount {account:?} is being deleted, so a token for it would be refused. \
+             Create it again once it is gone."
+        ),
+        Reason::AccountNameInvalid => {
+            "The annotation kubernetes.io/service-account.name is not a possible ServiceAccount name. Correct it.".into()
+        }
+        Reason::Immutable => "This Secret is immutable, so its token and CA cannot be written. \
+             Create it again without `immutable`, and set that once it is filled."
+            .into(),
+        Reason::TooLarge => "With its token and CA this Secret would exceed 1 MiB of data or \
+             256 KiB of annotations. Move other content to a Secret of its own."
+            .into(),
+        Reason::KeyUntrusted => "The API server does not trust the signing key, so a token would be refused. \
+             Add its public half to kube-apiserver's --service-account-key-file, or give \
+             sa-controller-manager a trusted key."
+            .into(),
+        other => other.to_string(),
+    }
+}
+
+/// `None` for a Secret that went with its account, which surprises nobody.
+pub(super) fn deleted(reason: Reason, account: &str) -> Option<String> {
+    match reason {
+        Reason::AccountMissing => {
+            Some(format!("Deleted this Secret: ServiceAccount {account:?} does not exist."))
+        }
+        Reason::AccountReplaced => Some(format!(
+            "Deleted this Secret: it was bound to an earlier ServiceAccount {account:?}. Create it again \
+             without its token and its kubernetes.io/service-account.uid annotation."
+        )),
+        _ => None,
+    }
+}

@@ -1,0 +1,74 @@
+//! Keeps the ConfigMap that says since when legacy token use has been tracked.
+//!
+//! kube-apiserver does this too, but recreates it at most once in 30 minutes.
+
+use sa_policy::tracking::{Verdict, decide};
+use sa_runtime::{
+    Error, Key,
+    cache::Change,
+    object,
+    queue::{Next, Queue},
+};
+use serde_json::json;
+
+use crate::{
+    api,
+    context::{Context, Reconciler},
+    facts::TrackingFacts,
+    writer::Action,
+};
+
+pub(crate) struct Tracking<'a> {
+    context: &'a Context,
+    queue: Queue,
+}
+
+impl<'a> Tracking<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, queue: Queue::new("legacy_token_tracking_controller", 1, &context.retries) }
+    }
+
+    pub fn on_config_map(&self, _: &Change<'_, TrackingFacts>) {
+        self.resync();
+    }
+}
+
+impl Reconciler for Tracking<'_> {
+    fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    async fn ready(&self) {
+        self.context.caches.tracking.synced().await;
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        vec![api::tracking_key()]
+    }
+
+    fn is_due(&self, key: &Key) -> bool {
+        decide(self.context.caches.tracking.get(key).map(|cached| cached.facts.0)) != Verdict::Leave
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<Next, Error> {
+        let Context { writer, caches, client, .. } = self.context;
+        let live = self.context.read_live(&caches.tracking, &key).await?;
+        let today = client.now().date_naive().to_string();
+        match (decide(live.as_ref().map(|(live, _)| live.facts.0)), live) {
+            (Verdict::Leave, _) => {}
+            (Verdict::Repair, Some((live, json))) => {
+                let mut repaired = object::editable(&json)?;
+                repaired["data"]["since"] = today.into();
+                writer
+                    .replace(Action::StartTracking, api::CONFIG_MAPS, &live, &repaired)
+                    .await?
+                    .or_retry()?;
+            }
+            _ => {
+                let config_map = json!({ "data": { "since": today } });
+                writer.create(Action::StartTracking, api::CONFIG_MAPS, &key, config_map).await?;
+            }
+        }
+        Ok(Next::Done)
+    }
+}

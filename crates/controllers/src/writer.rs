@@ -1,0 +1,161 @@
+//! The only code that changes the cluster.
+//!
+//! It checks the lease last thing before each request, sends every change with preconditions, and
+//! accounts for what was done in the log and the metrics.
+
+mod action;
+mod events;
+
+use std::convert::Infallible;
+
+pub(crate) use action::Action;
+use events::Events;
+pub(crate) use events::Subject;
+use sa_policy::Reason;
+use sa_runtime::{
+    Error, Key, Resource,
+    client::{Client, Method, Request},
+    lease::Authority,
+    object::{Meta, Object},
+};
+use serde_json::{Value, json};
+use tokio::sync::RwLock;
+
+use crate::api;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// Applied, at this resourceVersion.
+    Done(Option<u64>),
+    /// The object is no longer the version that the decision was made on.
+    Stale,
+}
+
+pub(crate) struct Writer {
+    client: Client,
+    authority: Authority,
+    /// Each write holds it shared, so holding it exclusively stops them all.
+    gate: RwLock<()>,
+    events: Events,
+}
+
+impl Writer {
+    pub fn new(client: Client, authority: Authority) -> Self {
+        Action::export_zeroes();
+        Self { client, authority, gate: RwLock::new(()), events: Events::new() }
+    }
+
+    /// Succeeds too if someone else was quicker, or if the namespace is going away.
+    pub async fn create(
+        &self,
+        action: Action,
+        resource: Resource,
+        key: &Key,
+        mut object: Value,
+    ) -> Result<(), Error> {
+        object["metadata"]["name"] = key.name().into();
+        match self.send(Request::new(Method::POST, resource.path(key.namespace()), &object)?).await
+        {
+            Ok(_) => action.record(key),
+            Err(error) if error.status().is_some_and(|status| status.reason == "AlreadyExists") => {
+            }
+            Err(error) if error.is_namespace_gone(key.namespace()) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// `edited` is `read` with changes. Its UID and resourceVersion are the preconditions.
+    pub async fn replace<F>(
+        &self,
+        action: Action,
+        resource: Resource,
+        read: &Object<F>,
+        edited: &Value,
+    ) -> Result<Outcome, Error> {
+        let request = Request::new(Method::PUT, resource.object_path(&read.key), edited)?;
+        let Some(reply) = self.send_conditional(request, resource, &read.key).await? else {
+            return Ok(Outcome::Stale);
+        };
+        let version = Meta::of(&reply)?.resource_version;
+        if *version == *read.version {
+            return Err(Error::Other(
+                "the update changed nothing; is an admission webhook undoing it?".into(),
+            ));
+        }
+        read.mark_outdated();
+        action.record(&read.key);
+        Ok(Outcome::Done(version.parse().ok()))
+    }
+
+    pub async fn delete_token<F>(
+        &self,
+        secret: &Object<F>,
+        reason: Reason,
+    ) -> Result<Outcome, Error> {
+        let key = &secret.key;
+        let options =
+            json!({ "preconditions": { "uid": *secret.uid, "resourceVersion": *secret.version } });
+        let request = Request::new(Method::DELETE, api::SECRETS.object_path(key), &options)?;
+        let reply = self.send_conditional(request, api::SECRETS, key).await.inspect_err(|error| {
+            if matches!(error, Error::Unreachable { .. }) {
+                let (namespace, name) = (key.namespace(), key.name());
+                tracing::info!(namespace, name, %reason, "got no reply to the deletion of a token Secret");
+            }
+        })?;
+        if reply.is_none() {
+            return Ok(Outcome::Stale);
+        }
+        secret.mark_outdated();
+        Action::DeleteToken(reason).record(key);
+        Ok(Outcome::Done(None))
+    }
+
+    /// Tells the object's owner of a surprise, in an Event. It never waits, and may drop it.
+    pub fn report(&self, subject: Subject, action: &'static str, reason: Reason, note: String) {
+        self.events.push(subject, action, reason, note);
+    }
+
+    pub async fn send_events(&self) -> Infallible {
+        self.events.deliver(|request| self.send(request)).await
+    }
+
+    /// Lets the writes under way finish. None starts until the guard is dropped.
+    pub async fn stop(&self) -> impl Drop {
+        self.gate.write().await
+    }
+
+    /// `None` if the preconditions no longer hold.
+    async fn send_conditional(
+        &self,
+        request: Request,
+        resource: Resource,
+        key: &Key,
+    ) -> Result<Option<String>, Error> {
+        match self.send(request).await {
+            Err(error) if error.code() == Some(409) || error.proves_absent(resource, key) => {
+                Ok(None)
+            }
+            reply => reply.map(Some),
+        }
+    }
+
+    async fn send(&self, request: Request) -> Result<String, Error> {
+        let turn = self.client.turn().await;
+        let _under_way = self.gate.read().await;
+        if !self.authority.is_held() {
+            return Err(Error::NotLeader);
+        }
+        turn.call(request.metadata_only()).await
+    }
+}
+
+impl Outcome {
+    /// For a write that followed a live read: losing that race too is worth a backoff.
+    pub fn or_retry(self) -> Result<(), Error> {
+        match self {
+            Self::Done(_) => Ok(()),
+            Self::Stale => Err(Error::Conflict),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The kinds of change, and how each is logged and counted.
+
+use sa_policy::Reason;
+use sa_runtime::Key;
+
+use crate::metrics::{DELETED, ISSUED, MARKED, PLAIN, WRITES};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    CreateAccount,
+    PublishCa,
+    StartTracking,
+    IssueToken,
+    UpdateSecret,
+    MarkToken,
+    DeleteToken(Reason),
+    RemoveReferences,
+}
+
+impl Action {
+    /// A series that appears with its first increment hides that increment from `increase()`.
+    pub(super) fn export_zeroes() {
+        use Action::*;
+        let others = [
+            CreateAccount,
+            PublishCa,
+            StartTracking,
+            IssueToken,
+            UpdateSecret,
+            MarkToken,
+            RemoveReferences,
+        ];
+        Reason::DELETIONS
+            .map(DeleteToken)
+            .into_iter()
+            .chain(others)
+            .for_each(|action| action.count(0));
+    }
+
+    /// What happens to a credential is always logged; routine upkeep from `-v=2`.
+    pub(super) fn record(self, key: &Key) {
+        self.count(1);
+        let (namespace, name, message) = (key.namespace(), key.name(), self.label_and_message().1);
+        match self {
+            Self::DeleteToken(reason) => tracing::info!(namespace, name, %reason, "{message}"),
+            Self::MarkToken => {
+                tracing::info!(namespace, name, reason = %Reason::Unused, "{message}")
+            }
+            Self::IssueToken | Self::StartTracking => tracing::info!(namespace, name, "{message}"),
+            _ => tracing::debug!(namespace, name, "{message}"),
+        }
+    }
+
+    fn count(self, times: u64) {
+        WRITES.with_label_values(&[self.label_and_message().0]).inc_by(times);
+        match self {
+            Self::IssueToken => ISSUED.with_label_values(PLAIN).inc_by(times),
+            Self::MarkToken => MARKED.with_label_values(PLAIN).inc_by(times),
+            Self::DeleteToken(reason) => {
+                DELETED.with_label_values(&[reason.to_string()]).inc_by(times)
+            }
+            _ => {}
+        }
+    }
+
+    fn label_and_message(self) -> (&'static str, &'static str) {
+        match self {
+            Self::CreateAccount => ("create_account", "created a default ServiceAccount"),
+            Self::PublishCa => ("publish_ca", "published the root CA"),
+            Self::StartTracking => {
+                ("start_tracking", "set the date from which legacy token use is tracked")
+            }
+            Self::IssueToken => ("issue_token", "issued a token"),
+            Self::UpdateSecret => ("update_secret", "updated a token Secret's CA or namespace"),
+            Self::MarkToken => ("mark_token", "marked a legacy token invalid"),
+            Self::DeleteToken(_) => ("delete_token", "deleted a token Secret"),
+            Self::RemoveReferences => {
+                ("remove_references", "removed deleted Secrets from a ServiceAccount")
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+use std::time::Duration;
+
+use clap::{ArgAction, Args};
+use sa_runtime::{Key, lease};
+
+use super::go;
+use crate::cli::Usage;
+
+#[derive(Args)]
+#[command(next_help_heading = "Leader election")]
+pub struct ElectionFlags {
+    /// Write only while holding a Lease, so that several replicas can run.
+    #[arg(long, value_name = "BOOL", default_value = "true", value_parser = go::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    leader_elect: bool,
+
+    /// How long standbys wait after the last renewal before they take over.
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = go::positive_duration)]
+    leader_elect_lease_duration: Duration,
+
+    /// How long the leader keeps writing without a renewal.
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = go::positive_duration)]
+    leader_elect_renew_deadline: Duration,
+
+    /// Time between renewals.
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = go::positive_duration)]
+    leader_elect_retry_period: Duration,
+
+    /// The Lease's name.
+    #[arg(long, value_name = "NAME", default_value = sa_controllers::NAME, value_parser = lease_name)]
+    pub leader_elect_resource_name: String,
+
+    /// The Lease's namespace.
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = object_name)]
+    leader_elect_resource_namespace: String,
+
+    /// Only Leases are supported, as in kube-controller-manager.
+    #[arg(long, hide = true, value_parser = ["leases"])]
+    leader_elect_resource_lock: Option<String>,
+}
+
+impl ElectionFlags {
+    pub fn settings(&self) -> Result<Option<lease::Settings>, Usage> {
+        let settings = lease::Settings {
+            lease: Key::new(
+                &self.leader_elect_resource_namespace,
+                &self.leader_elect_resource_name,
+            ),
+            lease_duration: self.leader_elect_lease_duration,
+            renew_deadline: self.leader_elect_renew_deadline,
+            retry_period: self.leader_elect_retry_period,
+        };
+        if !self.leader_elect {
+            Ok(None)
+        } else if settings.lease_duration <= settings.renew_deadline {
+            Err(Usage(
+                "--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline"
+                    .into(),
+            ))
+        } else if settings.renew_deadline <= settings.retry_period.mul_f64(1.2) {
+            Err(Usage(
+                "--leader-elect-renew-deadline must be over 1.2 times --leader-elect-retry-period"
+                    .into(),
+            ))
+        } else {
+            Ok(Some(settings))
+        }
+    }
+}
+
+fn lease_name(text: &str) -> Result<String, String> {
+    match text {
+        "kube-controller-manager" | "kube-scheduler" => Err(format!(
+            "winning that Lease would stop {text}; choose another name, or leave the flag out"
+        )),
+        _ => object_name(text),
+    }
+}
+
+pub fn object_name(text: &str) -> Result<String, String> {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    if text.len() <= 253 && text.split('.').all(is_label) {
+        Ok(text.to_owned())
+    } else {
+        Err("a name has lower-case letters, digits, '-' and '.', and starts and ends with a letter or digit".into())
+    }
+}

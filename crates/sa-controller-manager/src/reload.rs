@@ -1,0 +1,172 @@
+//! Picks up a changed key, CA or client credential without a restart.
+//!
+//! Files are polled by content, which sees edits, renames and a volume's symlink swap alike. A bad
+//! file changes nothing.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    path::Path,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use anyhow::Result;
+use prometheus::{IntCounterVec, IntGaugeVec};
+use sa_jwt::{CaBundle, SigningKey};
+use sa_runtime::{client::Client, connection::Source, metrics};
+use tokio::{sync::watch, task::spawn_blocking, time::sleep};
+
+use crate::inputs;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+static RELOADS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help =
+        "Changes to the key, the CA or the client's credentials, by whether they could be used.";
+    metrics::counters("sa_controller_manager_reloads_total", help, &["file", "result"])
+});
+static FAILING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "Whether the file on disk is unusable, so that an earlier version is still in use.";
+    metrics::gauges("sa_controller_manager_reload_failing", help, &["file"])
+});
+
+type Step = Box<dyn FnMut() + Send>;
+
+#[derive(Default)]
+pub struct Reloader(Vec<Step>);
+
+impl Reloader {
+    pub fn key(&mut self, path: &Path, key: watch::Sender<Arc<SigningKey>>) {
+        self.file("key", path, inputs::read_key, move |path, bytes| {
+            let new = inputs::parse_key(path, bytes)?;
+            Ok(key.send_replace(new.clone()).id() != new.id())
+        });
+    }
+
+    pub fn ca(&mut self, path: &Path, ca: watch::Sender<Option<Arc<CaBundle>>>) {
+        self.file("ca", path, inputs::read_ca, move |path, bytes| {
+            Ok(publish(&ca, inputs::parse_ca(path, bytes)?))
+        });
+    }
+
+    /// `ca` follows the client's CA, if that is the one being published.
+    pub fn connection(
+        &mut self,
+        source: Source,
+        mut in_use: u64,
+        clients: Vec<Client>,
+        ca: Option<watch::Sender<Option<Arc<CaBundle>>>>,
+    ) {
+        let mut tracker = Tracker::new("kubeconfig");
+        self.0.push(Box::new(move || {
+            let connection = source.load().map_err(anyhow::Error::from);
+            // A credential plugin may have a fresh answer though no file has changed.
+            let rejected = clients.iter().filter(|client| client.take_rejection()).count() > 0;
+            if let (true, Ok(connection)) = (rejected, &connection) {
+                clients.iter().for_each(|client| drop(client.reconnect(connection)));
+            }
+            tracker.offer(
+                connection,
+                |connection| connection.fingerprint,
+                |connection| {
+                    if let Some(ca) = &ca {
+                        inputs::client_ca(&connection)?.map(|new| publish(ca, new));
+                    }
+                    let changed = connection.fingerprint != in_use;
+                    if changed {
+                        clients.iter().try_for_each(|client| client.reconnect(&connection))?;
+                        in_use = connection.fingerprint;
+                    }
+                    Ok(changed)
+                },
+            );
+        }));
+    }
+
+    pub async fn run(mut self) -> Result<std::convert::Infallible> {
+        loop {
+            sleep(POLL_INTERVAL).await;
+            // A slow disk or credential plugin must not hold up the lease.
+            self = spawn_blocking(|| {
+                self.0.iter_mut().for_each(|step| step());
+                self
+            })
+            .await?;
+        }
+    }
+
+    fn file(
+        &mut self,
+        name: &'static str,
+        path: &Path,
+        read: fn(&Path) -> Result<Vec<u8>>,
+        adopt: impl Fn(&Path, &[u8]) -> Result<bool> + Send + 'static,
+    ) {
+        // A pipe can be read only once.
+        if path.is_file() {
+            let (mut tracker, path) = (Tracker::new(name), path.to_owned());
+            self.0.push(Box::new(move || {
+                tracker.offer(read(&path), hash, |bytes| adopt(&path, &bytes))
+            }));
+        }
+    }
+}
+
+fn publish(ca: &watch::Sender<Option<Arc<CaBundle>>>, new: Arc<CaBundle>) -> bool {
+    ca.send_if_modified(|current| current.replace(new.clone()) != Some(new))
+}
+
+fn hash(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+struct Tracker {
+    file: &'static str,
+    last_read: Option<u64>,
+    last_judged: Option<u64>,
+}
+
+impl Tracker {
+    fn new(file: &'static str) -> Self {
+        FAILING.with_label_values(&[file]);
+        for result in ["success", "failure"] {
+            RELOADS.with_label_values(&[file, result]);
+        }
+        Self { file, last_read: None, last_judged: None }
+    }
+
+    /// Calls `adopt`, which tells whether anything changed, once new content has been read twice
+    /// running. Half of a bundle can be a valid bundle.
+    fn offer<T>(
+        &mut self,
+        content: Result<T>,
+        fingerprint: impl Fn(&T) -> u64,
+        adopt: impl FnOnce(T) -> Result<bool>,
+    ) {
+        let read = content.as_ref().map_or_else(|error| hash(&error.to_string()), fingerprint);
+        if self.last_read.replace(read) != Some(read)
+            || self.last_judged.replace(read) == Some(read)
+        {
+            return;
+        }
+        let (file, outcome) = (self.file, content.and_then(adopt));
+        FAILING.with_label_values(&[file]).set(outcome.is_err().into());
+        match outcome {
+            Ok(false) => {}
+            Ok(true) => {
+                RELOADS.with_label_values(&[file, "success"]).inc();
+                tracing::info!(file, "reloaded");
+            }
+            Err(error) => {
+                RELOADS.with_label_values(&[file, "failure"]).inc();
+                tracing::error!(
+                    file,
+                    err = format!("{error:#}"),
+                    "cannot reload; keeping the last good version"
+                );
+            }
+        }
+    }
+}
