@@ -1,0 +1,91 @@
+{{- $rule := .Values.prometheusRule -}}
+{{- if $rule.enabled -}}
+{{- $on := .Values.controllers -}}
+{{- $ours := $rule.selector | default (printf "job=%q, namespace=%q" (include "sacm.fullname" .) (include "sacm.namespace" .)) -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "sacm.fullname" . | quote }}
+  namespace: {{ $rule.namespace | default (include "sacm.namespace" .) | quote }}
+  labels:
+    {{- include "sacm.labels" (list . $rule.additionalLabels) | nindent 4 }}
+spec:
+  groups:
+    - name: sa-controller-manager
+      rules:
+        - alert: SAControllerManagerNoLeader
+          expr: |-
+            (max(leader_election_master_status{ {{- $ours -}} }) or vector(0)) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No replica leads, so new namespaces get no default account or CA and token Secrets stay empty.
+            runbook: Check that the Pods run and are scraped, then read their logs for "cannot acquire or renew the lease".
+        - alert: SAControllerManagerWorkStuck
+          expr: |-
+            max by (name) (sa_controller_manager_failing_keys{ {{- $ours -}} }) > 0
+              or max by (name) (workqueue_longest_running_processor_seconds{ {{- $ours -}} }) > 300
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Work in the queue {{`{{ $labels.name }}`}} keeps failing or does not end.
+            runbook: The leader's "failed; will retry" log lines name the object and the refusal. It is usually RBAC, a quota or an admission policy.
+        - alert: SAControllerManagerWatchDown
+          expr: |-
+            max by (instance, cache) (sa_controller_manager_watch_up{ {{- $ours -}} }) == 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: A replica cannot follow {{`{{ $labels.cache }}`}}, so it misses changes.
+            runbook: Its "cannot follow the API server" log line gives the cause. `helm test` lists missing permissions.
+        - alert: SAControllerManagerReloadFailing
+          expr: |-
+            max by (instance, file) (sa_controller_manager_reload_failing{ {{- $ours -}} }) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The {{`{{ $labels.file }}`}} file is unusable. The last good one is in use, but a restart would fail.
+            runbook: The "cannot reload" log line names the file and the fault. Repair it before restarting anything.
+        {{- if $on.token }}
+        - alert: SAControllerManagerKeyUntrusted
+          expr: |-
+            max(sa_controller_manager_signing_key_trust{ {{- $ours }}, state="untrusted"}) == 1
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The API server rejects the signing key. New token Secrets wait, unless an earlier key still signs.
+            runbook: Add the key's public half to --service-account-key-file on every kube-apiserver, or restore the previous key.
+        {{- end }}
+        {{- if $on.legacyTokenCleaner }}
+        - alert: SAControllerManagerCleanerOverdue
+          expr: |-
+            max(sa_controller_manager_cleaner_overdue_seconds{ {{- $ours -}} }) > 3600
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A clean-up pass has been unfinished for over an hour, so unused legacy tokens stay valid.
+            runbook: Look for "failed; will retry" with queue=legacy_service_account_token_cleaner. It must be able to list Pods and workloads.
+        {{- end }}
+        {{- if or $on.token $on.legacyTokenCleaner }}
+        - alert: SAControllerManagerDeletionSurge
+          expr: |-
+            sum by (reason) (increase(sa_controller_manager_tokens_deleted_total{ {{- $ours -}} }[10m])) > {{ int $rule.deletionSurge }}
+          labels: {severity: warning}
+          annotations:
+            summary: Many token Secrets are being deleted, for the reason {{`{{ $labels.reason }}`}}.
+            runbook: Each is logged as "deleted a token Secret". Find what is deleting their accounts. Scaling to zero stops it.
+        {{- end }}
+        {{- if or $on.token $on.rootCAPublisher }}
+        - alert: SAControllerManagerWriteFight
+          expr: |-
+            sum by (manager) (increase(sa_controller_manager_write_fights_total{ {{- $ours -}} }[15m])) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The field manager {{`{{ $labels.manager }}`}} keeps replacing the published CA with another.
+            runbook: Give both writers the same CA file, or switch one off. WriteFight Events name the objects.
+        {{- end }}
+        {{- with $rule.rules }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}

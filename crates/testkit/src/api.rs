@@ -1,0 +1,185 @@
+//! A blocking client for the API server, on plain JSON.
+
+use std::io::{BufRead, BufReader};
+
+use reqwest::{
+    Certificate, Method,
+    blocking::{Client, Response},
+};
+use serde_json::{Value, json};
+
+use crate::{control_plane::ISSUER, wait};
+
+/// An API version and a plural.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(pub &'static str, pub &'static str);
+
+pub const NAMESPACES: Kind = Kind("v1", "namespaces");
+pub const ACCOUNTS: Kind = Kind("v1", "serviceaccounts");
+pub const SECRETS: Kind = Kind("v1", "secrets");
+pub const CONFIG_MAPS: Kind = Kind("v1", "configmaps");
+pub const PODS: Kind = Kind("v1", "pods");
+pub const EVENTS: Kind = Kind("events.k8s.io/v1", "events");
+pub const LEASES: Kind = Kind("coordination.k8s.io/v1", "leases");
+
+impl Kind {
+    /// An empty namespace or name leaves that part out.
+    pub fn path(self, namespace: &str, name: &str) -> String {
+        let Self(version, plural) = self;
+        let root = if version == "v1" { "api" } else { "apis" };
+        let scope =
+            if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        format!("/{root}/{version}{scope}/{plural}/{name}").trim_end_matches('/').to_owned()
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    http: Client,
+    server: String,
+    token: String,
+}
+
+impl Api {
+    pub fn new(server: &str, ca: &str, token: &str) -> Self {
+        let ca = Certificate::from_pem(ca.as_bytes()).expect("a PEM certificate");
+        let http = Client::builder()
+            .tls_certs_only([ca])
+            .no_proxy()
+            .http1_only()
+            .timeout(None)
+            .user_agent("testkit");
+        Self {
+            http: http.build().expect("an HTTP client"),
+            server: server.into(),
+            token: token.into(),
+        }
+    }
+
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: token.into(), ..self.clone() }
+    }
+
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> reqwest::Result<Response> {
+        let content_type =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let method = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
+        let request =
+            self.http.request(method, format!("{}{path}", self.server)).bearer_auth(&self.token);
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        request.header("content-type", content_type).body(body).send()
+    }
+
+    /// The status code and body. The code is 0 if there was no reply.
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        match self.send(method, path, body) {
+            Ok(reply) => (reply.status().as_u16(), reply.json().unwrap_or_default()),
+            Err(error) => (0, error.to_string().into()),
+        }
+    }
+
+    #[track_caller]
+    pub fn must(&self, method: &str, path: &str, body: &Value) -> Value {
+        let (code, reply) = self.request(method, path, body);
+        assert!((200..300).contains(&code), "{method} {path}: {code} {reply}");
+        reply
+    }
+
+    #[track_caller]
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Value> {
+        let (code, reply) = self.request("GET", &kind.path(namespace, name), &Value::Null);
+        assert!(matches!(code, 200 | 404), "GET {kind:?} {namespace}/{name}: {code} {reply}");
+        (code == 200).then_some(reply)
+    }
+
+    #[track_caller]
+    pub fn list(&self, kind: Kind, namespace: &str, query: &str) -> Vec<Value> {
+        let mut list =
+            self.must("GET", &format!("{}?{query}", kind.path(namespace, "")), &Value::Null);
+        serde_json::from_value(list["items"].take()).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Value {
+        self.must("POST", &kind.path(namespace, ""), object)
+    }
+
+    #[track_caller]
+    pub fn patch(&self, kind: Kind, namespace: &str, name: &str, patch: &Value) -> Value {
+        self.must("PATCH", &kind.path(namespace, name), patch)
+    }
+
+    #[track_caller]
+    pub fn delete(&self, kind: Kind, namespace: &str, name: &str) {
+        self.must("DELETE", &kind.path(namespace, name), &Value::Null);
+    }
+
+    /// Waits for the object to exist and satisfy `condition`.
+    #[track_caller]
+    pub fn wait_for(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+        condition: impl Fn(&Value) -> bool,
+    ) -> Value {
+        let what = format!("{} {namespace}/{name} to reach a state", kind.1);
+        wait::until_some(&what, || self.get(kind, namespace, name).filter(&condition))
+    }
+
+    #[track_caller]
+    pub fn wait_until_gone(&self, kind: Kind, namespace: &str, name: &str) {
+        wait::until(&format!("{} {namespace}/{name} to go", kind.1), || {
+            self.get(kind, namespace, name).is_none()
+        });
+    }
+
+    /// Waits for a token Secret to be filled, and returns its token.
+    #[track_caller]
+    pub fn token(&self, namespace: &str, secret: &str) -> String {
+        let token = |secret: &Value| crate::objects::data(secret, "token");
+        token(&self.wait_for(SECRETS, namespace, secret, |secret| !token(secret).is_empty()))
+    }
+
+    /// Who the API server takes the token for, if anyone. This counts as a use of the token.
+    #[track_caller]
+    pub fn identity(&self, token: &str) -> Option<String> {
+        // A second audience, new each time, gets past the server's cache of successful logins.
+        let audiences = [ISSUER.to_owned(), fastrand::u64(..).to_string()];
+        let review = json!({ "spec": { "token": token, "audiences": audiences } });
+        let reply = self.create(Kind("authentication.k8s.io/v1", "tokenreviews"), "", &review);
+        reply["status"]["user"]["username"].as_str().map(str::to_owned)
+    }
+
+    /// A short-lived token from the TokenRequest API.
+    #[track_caller]
+    pub fn request_token(&self, namespace: &str, account: &str, spec: &Value) -> String {
+        let reply = self.must(
+            "POST",
+            &(ACCOUNTS.path(namespace, account) + "/token"),
+            &json!({ "spec": spec }),
+        );
+        reply["status"]["token"].as_str().expect("a token").into()
+    }
+
+    /// Watch events from now on, until the server ends the watch.
+    pub fn watch(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        query: &str,
+    ) -> impl Iterator<Item = Value> + use<> {
+        let path = kind.path(namespace, "");
+        // The server's cache is asked, since a watch cannot start ahead of it.
+        let now = self.must(
+            "GET",
+            &format!("{path}?resourceVersion=0&fieldSelector=metadata.name%3D-"),
+            &Value::Null,
+        );
+        let version = now["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        let watch = format!("{path}?watch=true&resourceVersion={version}&{query}");
+        let lines =
+            BufReader::new(self.send("GET", &watch, &Value::Null).expect("a watch")).lines();
+        lines.map_while(|line| serde_json::from_str(&line.ok()?).ok())
+    }
+}

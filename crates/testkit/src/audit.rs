@@ -1,0 +1,102 @@
+//! The API server's own record of requests: the judge of what a controller really did.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    path::PathBuf,
+};
+
+use serde_json::{Value, json};
+
+use crate::objects::text;
+
+/// Writes to Secrets and accounts are kept whole, and every other request of a controller in brief.
+pub(crate) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived", "ResponseStarted"],
+        "omitManagedFields": true,
+        "rules": [
+            { "level": "None", "users": ["system:apiserver"] },
+            {
+                "level": "RequestResponse",
+                "verbs": ["create", "update", "patch", "delete"],
+                "resources": [{ "group": "", "resources": ["secrets", "serviceaccounts"] }],
+            },
+            { "level": "None", "users": [crate::control_plane::ADMIN] },
+            { "level": "Metadata" },
+        ],
+    })
+}
+
+pub struct Entry(pub Value);
+
+impl Entry {
+    /// Such as `update secrets`.
+    pub fn action(&self) -> String {
+        format!("{} {}", text(&self.0["verb"]), self.resource())
+    }
+
+    pub fn resource(&self) -> &str {
+        text(&self.0["objectRef"]["resource"])
+    }
+
+    pub fn namespace(&self) -> &str {
+        text(&self.0["objectRef"]["namespace"])
+    }
+
+    pub fn name(&self) -> &str {
+        text(&self.0["objectRef"]["name"])
+    }
+
+    pub fn code(&self) -> u64 {
+        self.0["responseStatus"]["code"].as_u64().unwrap_or_default()
+    }
+
+    pub fn is_write(&self) -> bool {
+        !matches!(text(&self.0["verb"]), "get" | "list" | "watch")
+    }
+
+    pub fn is_ours(&self) -> bool {
+        text(&self.0["userAgent"]).starts_with("sa-controller-manager/")
+    }
+
+    pub fn is_stock(&self) -> bool {
+        text(&self.0["userAgent"]).starts_with("kube-controller-manager/")
+    }
+}
+
+/// The log from a point in time onwards.
+pub struct AuditLog {
+    path: PathBuf,
+    start: u64,
+}
+
+impl AuditLog {
+    pub(crate) fn from_now(path: PathBuf) -> Self {
+        Self { start: path.metadata().expect("auditing is on").len(), path }
+    }
+
+    pub fn entries(&self) -> Vec<Entry> {
+        let (mut file, mut bytes) = (File::open(&self.path).expect("the audit log"), Vec::new());
+        file.seek(SeekFrom::Start(self.start))
+            .and_then(|_| file.read_to_end(&mut bytes))
+            .expect("the audit log");
+        // The first and last lines may be partial.
+        bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).map(Entry).collect()
+    }
+
+    pub fn ours(&self) -> Vec<Entry> {
+        self.entries().into_iter().filter(Entry::is_ours).collect()
+    }
+
+    /// What sa-controller-manager tried to change in a namespace, as `verb resource`.
+    pub fn our_writes(&self, namespace: &str) -> Vec<String> {
+        let entries = self
+            .ours()
+            .into_iter()
+            .filter(|entry| entry.is_write() && entry.namespace() == namespace);
+        entries.map(|entry| entry.action()).collect()
+    }
+}

@@ -1,0 +1,20 @@
+//! A real control plane on loopback, and the means to drive it.
+//!
+//! The end-to-end tests, the demo and the benchmark all sit on this. It shares no code with the
+//! product, and panics on any failure, since its callers could only do the same.
+
+pub mod api;
+pub mod audit;
+pub mod control_plane;
+pub mod controller;
+pub mod objects;
+pub mod pki;
+pub mod process;
+pub mod proxy;
+pub mod stock;
+pub mod tools;
+pub mod wait;
+
+pub use api::{Api, Kind};
+pub use control_plane::ControlPlane;
+pub use controller::Controller;

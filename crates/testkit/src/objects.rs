@@ -1,0 +1,108 @@
+//! Builders and accessors for the objects that tests, the demo and the benchmark all use.
+
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD as BASE64, BASE64_URL_SAFE_NO_PAD as BASE64URL},
+};
+use chrono::{TimeDelta, Utc};
+use serde_json::{Value, json};
+
+use crate::api::{Api, CONFIG_MAPS};
+
+pub const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
+pub const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
+pub const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
+pub const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
+pub const ROOT_CA: &str = "kube-root-ca.crt";
+pub const TRACKING: &str = "kube-apiserver-legacy-service-account-token-tracking";
+pub const ONLY_TOKENS: &str = "fieldSelector=type%3Dkubernetes.io%2Fservice-account-token";
+
+pub fn named(name: &str) -> Value {
+    json!({ "metadata": { "name": name } })
+}
+
+/// An account that lists `secrets`, which is what makes their tokens count as auto-generated.
+pub fn account(name: &str, secrets: &[&str]) -> Value {
+    let secrets: Vec<_> = secrets.iter().map(|secret| json!({ "name": secret })).collect();
+    json!({ "metadata": { "name": name }, "secrets": secrets })
+}
+
+pub fn token_secret(name: &str, account: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "kubernetes.io/service-account-token",
+        "metadata": { "name": name, "annotations": { ACCOUNT_NAME: account } },
+    })
+}
+
+pub fn pod(name: &str, spec: Value) -> Value {
+    let containers = json!({ "containers": [{ "name": "main", "image": "none" }] });
+    json!({ "metadata": { "name": name }, "spec": merged(containers, spec) })
+}
+
+pub fn labelled(labels: Value) -> Value {
+    json!({ "metadata": { "labels": labels } })
+}
+
+pub fn annotated(annotations: Value) -> Value {
+    json!({ "metadata": { "annotations": annotations } })
+}
+
+/// Lays `extra` over `base`, object by object.
+pub fn merged(mut base: Value, extra: Value) -> Value {
+    match extra {
+        Value::Object(fields) if base.is_object() => {
+            for (name, value) in fields {
+                base[&name] = merged(base[&name].take(), value);
+            }
+            base
+        }
+        other => other,
+    }
+}
+
+pub fn encode(text: impl AsRef<[u8]>) -> String {
+    BASE64.encode(text)
+}
+
+/// A Secret's value, or nothing.
+pub fn data(secret: &Value, key: &str) -> String {
+    String::from_utf8_lossy(&BASE64.decode(text(&secret["data"][key])).unwrap_or_default()).into()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+pub fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn listed_secrets(account: &Value) -> Vec<&str> {
+    items(&account["secrets"]).iter().map(|secret| text(&secret["name"])).collect()
+}
+
+/// A token's header (0) or claims (1).
+pub fn segment(token: &str, index: usize) -> Value {
+    let encoded = token.split('.').nth(index).unwrap_or_default();
+    serde_json::from_slice(&BASE64URL.decode(encoded).unwrap_or_default()).unwrap_or_default()
+}
+
+pub fn days_ago(days: i64) -> String {
+    (Utc::now() - TimeDelta::days(days)).date_naive().to_string()
+}
+
+/// Sets the date from which token use counts as tracked.
+pub fn track_since(api: &Api, date: &str) {
+    api.wait_for(CONFIG_MAPS, "kube-system", TRACKING, |_| true);
+    api.patch(CONFIG_MAPS, "kube-system", TRACKING, &json!({ "data": { "since": date } }));
+}

@@ -1,0 +1,74 @@
+//! Certificates and signing keys, made afresh for each run.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SignatureAlgorithm,
+};
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// A certificate and its private key, as PEM.
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Authority {
+    pub fn generate() -> Self {
+        let mut params = parameters(&format!("test-ca-{}", fastrand::u32(..)), &[]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        // RSA, as kubeadm's is: the certificate's size counts in every token Secret.
+        let key = KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).expect("a key");
+        Self(CertifiedIssuer::self_signed(params, key).expect("a CA"))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// Good for a loopback server, and for a client whose user is `name`.
+    pub fn issue(&self, name: &str) -> Identity {
+        let key = KeyPair::generate().expect("a key");
+        let certificate = parameters(name, &["127.0.0.1", "localhost"]).signed_by(&key, &self.0);
+        Identity {
+            certificate: certificate.expect("a certificate").pem(),
+            key: key.serialize_pem(),
+        }
+    }
+}
+
+fn parameters(name: &str, hosts: &[&str]) -> CertificateParams {
+    let hosts: Vec<_> = hosts.iter().map(|host| host.to_string()).collect();
+    let mut params = CertificateParams::new(hosts).expect("valid host names");
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+/// A key that signs tokens, as PEM: PKCS#8 and SubjectPublicKeyInfo.
+#[derive(Clone)]
+pub struct SigningKey {
+    pub private: String,
+    pub public: String,
+}
+
+impl SigningKey {
+    pub fn rsa() -> Self {
+        Self::generate(&rcgen::PKCS_RSA_SHA256)
+    }
+
+    pub fn p256() -> Self {
+        Self::generate(&rcgen::PKCS_ECDSA_P256_SHA256)
+    }
+
+    pub fn p384() -> Self {
+        Self::generate(&rcgen::PKCS_ECDSA_P384_SHA384)
+    }
+
+    pub fn p521() -> Self {
+        Self::generate(&rcgen::PKCS_ECDSA_P521_SHA512)
+    }
+
+    fn generate(algorithm: &'static SignatureAlgorithm) -> Self {
+        let pair = KeyPair::generate_for(algorithm).expect("a key");
+        Self { private: pair.serialize_pem(), public: pair.public_key_pem() }
+    }
+}

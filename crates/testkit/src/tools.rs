@@ -1,0 +1,55 @@
+//! Where the programs under test are.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use parking_lot::Mutex;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate is in a workspace")
+}
+
+/// A pinned tool, fetched on first use.
+pub fn tool(name: &'static str) -> Command {
+    static FOUND: Mutex<BTreeMap<&str, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut found = FOUND.lock();
+    let fetch = || {
+        let mut script = Command::new(repository().join("scripts/tool.sh"));
+        stdout(script.arg(name).stderr(Stdio::inherit())).trim().into()
+    };
+    Command::new(found.entry(name).or_insert_with(fetch))
+}
+
+/// `$SA_CONTROLLER_MANAGER`, or else the executable that was built along with this one.
+pub fn product_path() -> PathBuf {
+    env::var_os("SA_CONTROLLER_MANAGER").map(PathBuf::from).unwrap_or_else(|| {
+        let own = env::current_exe().expect("this executable has a path");
+        let mut candidates =
+            own.ancestors().map(|directory| directory.join("sa-controller-manager"));
+        candidates.find(|path| path.is_file()).expect("build it first: cargo build --workspace")
+    })
+}
+
+/// The product, cut off from any cluster that the caller's environment points to.
+pub fn product() -> Command {
+    let mut command = Command::new(product_path());
+    command
+        .env_clear()
+        .env("HOME", "/nonexistent")
+        .envs(env::var_os("PATH").map(|path| ("PATH", path)));
+    command
+}
+
+/// Runs a command that must succeed.
+#[track_caller]
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let (out, err) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{command:?}: {}\n{out}{err}", output.status);
+    out.into_owned()
+}

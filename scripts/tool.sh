@@ -1,0 +1,94 @@
+#!/usr/bin/env bash
+# Prints the path of a pinned tool, after fetching it into .tools/ if need be.
+# Sources, in order: $KUBEBUILDER_ASSETS, conda-forge, the publisher's checksummed download.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+tools=${TOOLS_DIR:-$root/.tools}
+archives=${ENVTEST_ARCHIVES:-$root/scripts/envtest-archives.txt}
+pinned_kubernetes=1.34.3
+name=${1:?usage: tool.sh NAME}
+program=$name
+
+die() {
+  echo "tool.sh: $*" >&2
+  exit 1
+}
+
+case $name in
+  kube-apiserver | kube-controller-manager) package=kubernetes-server version=${KUBERNETES_VERSION:-$pinned_kubernetes} ;;
+  kubectl) package=kubernetes-client version=$pinned_kubernetes ;;
+  etcd) package=etcd version=3.4.16 ;;
+  helm) package=kubernetes-helm version=4.2.0 ;;
+  helm3) package=kubernetes-helm version=3.15.1 program=helm ;;
+  prometheus) package=prometheus version=2.34.0 ;;
+  *) die "unknown tool '$name'" ;;
+esac
+
+if [[ -n ${KUBEBUILDER_ASSETS:-} ]]; then
+  if [[ -x $KUBEBUILDER_ASSETS/$name ]]; then
+    echo "$KUBEBUILDER_ASSETS/$name"
+    exit
+  fi
+  [[ $name != etcd && $name != kube-apiserver ]] || die "KUBEBUILDER_ASSETS has no $name; correct it or unset it"
+fi
+
+# Unpacks $1 into $target/bin if its SHA-$2 is $3.
+download() {
+  local file=$target/${1##*/} actual
+  curl --fail --silent --show-error --location --retry 2 --output "$file" "$1" || die "cannot download $1"
+  actual=$(openssl dgst "-sha$2" -r "$file" | cut -d' ' -f1)
+  [[ $actual == "$3" ]] || die "$1 does not match its checksum"
+  mkdir -p "$target/bin"
+  [[ $file != *.tar.gz ]] || tar -xzf "$file" -C "$target"
+  find "$target" -type f -name "$program" -exec chmod +x {} \; -exec mv {} "$target/$program.new" \; -quit
+  mv "$target/$program.new" "$target/bin/$program"
+}
+
+# Downloads $1, checked against the publisher's SHA-256 list at $2.
+download_listed() {
+  local sums
+  sums=$(curl --fail --silent --show-error --location "$2") || die "cannot download $2"
+  download "$1" 256 "$(awk -v file="${1##*/}" 'NF == 1 || $2 == file { print $1 }' <<<"$sums")"
+}
+
+from_publisher() {
+  local os arch sum url
+  os=$(uname -s | tr '[:upper:]' '[:lower:]')
+  arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  case $name in
+    etcd | kube-apiserver | kubectl)
+      [[ -z ${KUBERNETES_VERSION:-} ]] || die "KUBERNETES_VERSION needs micromamba, mamba or conda on PATH"
+      read -r sum url < <(grep -- "-$os-$arch.tar.gz$" "$archives") || die "no envtest archive for $os/$arch"
+      download "$url" 512 "$sum"
+      ;;
+    kube-controller-manager)
+      url=https://dl.k8s.io/release/v$version/bin/$os/$arch/$name
+      download_listed "$url" "$url.sha256"
+      ;;
+    helm*)
+      url=https://get.helm.sh/helm-v$version-$os-$arch.tar.gz
+      download_listed "$url" "$url.sha256sum"
+      ;;
+    prometheus)
+      url=https://github.com/prometheus/prometheus/releases/download/v$version
+      download_listed "$url/prometheus-$version.$os-$arch.tar.gz" "$url/sha256sums.txt"
+      ;;
+  esac
+}
+
+conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+if [[ -n $conda ]]; then target=$tools/$package-$version; else target=$tools/download-$name-$version; fi
+if [[ ! -e $target/.complete ]]; then
+  echo "fetching $name" >&2
+  rm -rf "$target"
+  mkdir -p "$tools"
+  if [[ -n $conda ]]; then
+    "$conda" create --yes --quiet --prefix "$target" --override-channels --channel conda-forge "$package=$version" >&2
+  else
+    mkdir "$target"
+    from_publisher
+  fi
+  touch "$target/.complete"
+fi
+echo "$target/bin/$program"
