@@ -12,19 +12,97 @@ kind: ClusterRole
 metadata:
   name: sa-controller-manager
 rules:
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [serviceaccounts], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [serviceaccounts], verbs: [create]}
-  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, update]}
-  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  - {nonResourceURLs: [/openid/v1/jwks], verbs: [get]}
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, update, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list]}
-  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get, list, watch, update]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - serviceaccounts
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - serviceaccounts
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resources:
+    - serviceaccounts
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - authentication.k8s.io
+    resources:
+    - tokenreviews
+    verbs:
+    - create
+  - nonResourceURLs:
+    - /openid/v1/jwks
+    verbs:
+    - get
+  - apiGroups:
+    - ""
+    resources:
+    - secrets
+    verbs:
+    - get
+    - list
+    - watch
+    - update
+    - delete
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    - statefulsets
+    - daemonsets
+    verbs:
+    - list
+  - apiGroups:
+    - batch
+    resources:
+    - jobs
+    - cronjobs
+    verbs:
+    - list
+  - apiGroups:
+    - ""
+    resourceNames:
+    - kube-root-ca.crt
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - list
+    - watch
+    - update
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - create
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -40,11 +118,23 @@ metadata:
   name: sa-controller-manager:tracking
   namespace: kube-system
 rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [kube-apiserver-legacy-service-account-token-tracking]
-    verbs: [get, list, watch, update]
-  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - apiGroups:
+    - ""
+    resourceNames:
+    - kube-apiserver-legacy-service-account-token-tracking
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - list
+    - watch
+    - update
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -52,11 +142,23 @@ metadata:
   name: sa-controller-manager:leader-election
   namespace: kube-system
 rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: ["sa-controller-manager"]
-    verbs: [get, list, watch, update]
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - sa-controller-manager
+    resources:
+    - leases
+    verbs:
+    - get
+    - list
+    - watch
+    - update
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -6,6 +6,9 @@ signingKey:
   secretKey: sa.key
   # Or a file on the node. See values-kubeadm.yaml.
   hostPath: ""
+  # Or an ExternalJWTSigner on the node: its socket's path, whose folder is mounted, or @name with
+  # hostNetwork. The signer must admit podSecurityContext.runAsUser.
+  endpoint: ""
 
 # The CA bundle to publish. The Pod also verifies the API server with it.
 rootCA:
@@ -22,7 +25,16 @@ controllers:
   legacyTokenCleaner: true
   rootCAPublisher: true
 
-# How long a token Secret that was never filled may wait for its ServiceAccount.
+# Log and count what would be done, with read-only RBAC and no key. See values-observe.yaml.
+dryRun: false
+
+# What each new default ServiceAccount is given. Existing ones are never changed.
+defaultServiceAccount:
+  # false meets CIS benchmark check 5.1.5. null leaves the field unset, as Kubernetes does.
+  automount: null
+  imagePullSecrets: []
+
+# How long a token Secret that is empty or restored may wait for its ServiceAccount.
 missingServiceAccountGracePeriod: 5m
 # Keep this equal to kube-controller-manager's, if you have set it there.
 legacyTokenCleanUpPeriod: 8760h

@@ -1,1 +1,32 @@
+//! The real executable against a real etcd and kube-apiserver, under the chart's RBAC.
+//!
+//! Tests judge outcomes, wait on conditions and assert no durations. Every controller runs at its
+//! highest verbosity, and its log is searched for credentials when it ends.
 
+#![allow(clippy::unwrap_used, reason = "a helper's panic fails its test")]
+
+mod audit;
+mod chart;
+mod check;
+mod cleaner;
+mod command_line;
+mod cut_over;
+mod default_accounts;
+mod dry_run;
+mod election;
+mod faults;
+mod histories;
+mod inspect;
+mod keys;
+mod lifecycle;
+mod monitoring;
+mod odd_objects;
+mod references;
+mod reissue;
+mod restores;
+mod root_ca;
+mod signer;
+mod support;
+mod tokens;
+mod tool_script;
+mod tracking;

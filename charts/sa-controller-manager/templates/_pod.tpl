@@ -2,8 +2,20 @@
 
 {{- define "sacm.args" -}}
 - --controllers={{ include "sacm.controllers" . }}
-{{- if .Values.controllers.token }}
+{{- if .Values.dryRun }}
+- --dry-run
+{{- else if and .Values.controllers.token .Values.signingKey.endpoint }}
+- {{ print "--service-account-signing-endpoint=" .Values.signingKey.endpoint | quote }}
+{{- else if .Values.controllers.token }}
 - --service-account-private-key-file=/etc/sa-controller-manager/signing-key/sa.key
+{{- end }}
+{{- with .Values.defaultServiceAccount }}
+{{- if kindIs "bool" .automount }}
+- --default-service-account-automount={{ .automount }}
+{{- end }}
+{{- with .imagePullSecrets }}
+- --default-service-account-image-pull-secrets={{ join "," . }}
+{{- end }}
 {{- end }}
 - --root-ca-file=/etc/sa-controller-manager/root-ca/ca.crt
 - --missing-service-account-grace-period={{ .Values.missingServiceAccountGracePeriod }}
@@ -25,36 +37,57 @@
 {{- end }}
 {{- end }}
 
-{{/* The key and the CA, each with its volume and mount. */}}
-{{- define "sacm.files" -}}
+{{/* Each of these two is empty, or a volume and its mount. */}}
+{{- define "sacm.signingKey" -}}
 {{- $key := .Values.signingKey -}}
+{{- if and .Values.controllers.token (not .Values.dryRun) }}
+{{- if ne (len (compact (list $key.existingSecret $key.hostPath $key.endpoint))) 1 }}
+{{- fail "the signing key needs exactly one source: signingKey.existingSecret (a Secret with sa.key and ca.crt), signingKey.hostPath (a file on the node; on kubeadm, use -f values-kubeadm.yaml) or signingKey.endpoint (an external signer). To only observe, use -f values-observe.yaml" }}
+{{- else if not $key.endpoint }}
+{{- include "sacm.file" (dict "volume" "signing-key" "file" "sa.key" "source" $key) }}
+{{- else if hasPrefix "/" $key.endpoint }}
+volume: {name: signer, hostPath: {path: {{ dir $key.endpoint | quote }}, type: Directory}}
+mount: {name: signer, mountPath: {{ dir $key.endpoint | quote }}, readOnly: true}
+{{- else if not .Values.hostNetwork }}
+{{- fail "an abstract socket in signingKey.endpoint can be reached only with hostNetwork: true" }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "sacm.rootCA" -}}
 {{- $ca := deepCopy .Values.rootCA -}}
-{{- if not (or $ca.existingSecret $ca.hostPath) }}{{ $_ := set $ca "existingSecret" $key.existingSecret }}{{ end -}}
-{{- $files := list (dict "value" "rootCA" "volume" "root-ca" "file" "ca.crt" "source" $ca) -}}
-{{- if .Values.controllers.token -}}
-{{- $files = prepend $files (dict "value" "signingKey" "volume" "signing-key" "file" "sa.key" "source" $key) -}}
-{{- end -}}
-volumes:
-{{- range $files }}
-  {{- if eq (empty .source.existingSecret) (empty .source.hostPath) }}
-  {{- fail (printf "%s needs exactly one source: %s.existingSecret (a Secret that holds %s) or %s.hostPath (a file on the node; on kubeadm, use -f values-kubeadm.yaml)" .value .value .source.secretKey .value) }}
+{{- if not (or $ca.existingSecret $ca.hostPath) }}{{ $_ := set $ca "existingSecret" .Values.signingKey.existingSecret }}{{ end -}}
+{{- $sources := len (compact (list $ca.existingSecret $ca.hostPath)) -}}
+{{- if or (eq $sources 2) (and (eq $sources 0) (not .Values.dryRun)) }}
+{{- fail "the CA needs exactly one source: rootCA.existingSecret (a Secret with ca.crt) or rootCA.hostPath (a file on the node)" }}
+{{- end }}
+{{- include "sacm.file" (dict "volume" "root-ca" "file" "ca.crt" "source" $ca) }}
+{{- end }}
+
+{{- define "sacm.file" }}
+volume:
+  name: {{ .volume }}
+  {{- if .source.hostPath }}
+  hostPath: {path: {{ quote .source.hostPath }}, type: File}
+  {{- else if .source.existingSecret }}
+  secret:
+    secretName: {{ quote .source.existingSecret }}
+    defaultMode: 288 # 0440
+    items: [{key: {{ quote .source.secretKey }}, path: {{ .file }}}]
+  {{- else }}
+  # Only a dry run may depend on this, since something else publishes it.
+  configMap: {name: kube-root-ca.crt}
   {{- end }}
-  - name: {{ .volume }}
-    {{- if .source.hostPath }}
-    hostPath: {path: {{ quote .source.hostPath }}, type: File}
-    {{- else }}
-    secret:
-      secretName: {{ quote .source.existingSecret }}
-      defaultMode: 288 # 0440
-      items: [{key: {{ quote .source.secretKey }}, path: {{ .file }}}]
-    {{- end }}
+mount:
+  name: {{ .volume }}
+  mountPath: /etc/sa-controller-manager/{{ .volume }}{{ if .source.hostPath }}/{{ .file }}{{ end }}
+  readOnly: true
 {{- end }}
-mounts:
-{{- range $files }}
-  - name: {{ .volume }}
-    mountPath: /etc/sa-controller-manager/{{ .volume }}{{ if .source.hostPath }}/{{ .file }}{{ end }}
-    readOnly: true
-{{- end }}
+
+{{/* Takes the root context and "volume" or "mount". */}}
+{{- define "sacm.credentials" -}}
+{{- $root := first . -}}
+{{ pluck (last .) (include "sacm.signingKey" $root | fromYaml) (include "sacm.rootCA" $root | fromYaml) | toYaml }}
 {{- end }}
 
 {{- define "sacm.container" -}}
@@ -85,7 +118,8 @@ resources:
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   - {name: api-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
-  {{- with concat ((include "sacm.files" . | fromYaml).mounts | default list) .Values.extraVolumeMounts }}
+  {{- include "sacm.credentials" (list . "mount") | nindent 2 }}
+  {{- with .Values.extraVolumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
@@ -109,7 +143,8 @@ volumes:
     projected:
       sources:
         - serviceAccountToken: {path: token, expirationSeconds: 3600}
-  {{- with concat ((include "sacm.files" . | fromYaml).volumes | default list) .Values.extraVolumes }}
+  {{- include "sacm.credentials" (list . "volume") | nindent 2 }}
+  {{- with .Values.extraVolumes }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}

@@ -47,7 +47,7 @@
 {{- end }}
 
 {{- define "sacm.leaseRules" -}}
-{{- if .Values.leaderElection.enabled }}
+{{- if and .Values.leaderElection.enabled (not .Values.dryRun) }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ quote .Values.leaderElection.leaseName }}]

@@ -1,4 +1,4 @@
-{{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElection.enabled) }}
+{{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElection.enabled) (not .Values.dryRun) }}
 {{- fail "several replicas need leaderElection.enabled; turn it on, or set replicaCount to 1" }}
 {{- end -}}
 apiVersion: apps/v1

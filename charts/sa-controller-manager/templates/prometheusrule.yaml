@@ -13,6 +13,16 @@ spec:
   groups:
     - name: sa-controller-manager
       rules:
+        {{- if .Values.dryRun }}
+        - alert: SAControllerManagerDown
+          expr: |-
+            absent(sa_controller_manager_watch_up{ {{- $ours -}} })
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Nothing is observing the cluster's tokens, so the other alerts cannot fire.
+            runbook: Check that the Pod runs and is scraped.
+        {{- else }}
         - alert: SAControllerManagerNoLeader
           expr: |-
             (max(leader_election_master_status{ {{- $ours -}} }) or vector(0)) == 0
@@ -21,6 +31,7 @@ spec:
           annotations:
             summary: No replica leads, so new namespaces get no default account or CA and token Secrets stay empty.
             runbook: Check that the Pods run and are scraped, then read their logs for "cannot acquire or renew the lease".
+        {{- end }}
         - alert: SAControllerManagerWorkStuck
           expr: |-
             max by (name) (sa_controller_manager_failing_keys{ {{- $ours -}} }) > 0
@@ -47,6 +58,26 @@ spec:
             summary: The {{`{{ $labels.file }}`}} file is unusable. The last good one is in use, but a restart would fail.
             runbook: The "cannot reload" log line names the file and the fault. Repair it before restarting anything.
         {{- if $on.token }}
+        - alert: SAControllerManagerDeadTokens
+          expr: |-
+            max by (health) (sum by (instance, health) (sa_controller_manager_tokens{ {{- $ours }}, health=~"AccountReplaced|BadSignature|KeyUntrusted|Malformed"})) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Some token Secrets hold tokens that will never work ({{`{{ $labels.health }}`}}).
+            runbook: List them with `sa-controller-manager audit -A`, and repair them with `reissue --dead -A`.
+        {{- end }}
+        {{- if and $on.token .Values.signingKey.endpoint (not .Values.dryRun) }}
+        - alert: SAControllerManagerSignerDown
+          expr: |-
+            max by (instance) (sa_controller_manager_signer_up{ {{- $ours -}} }) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: A replica cannot sign through the external signer. If it leads, new token Secrets wait.
+            runbook: Its "token Secrets must wait" log line gives the cause. Check the signer on that node, and that it admits the Pod's user.
+        {{- end }}
+        {{- if and $on.token (not .Values.dryRun) }}
         - alert: SAControllerManagerKeyUntrusted
           expr: |-
             max(sa_controller_manager_signing_key_trust{ {{- $ours }}, state="untrusted"}) == 1
@@ -57,6 +88,14 @@ spec:
             runbook: Add the key's public half to --service-account-key-file on every kube-apiserver, or restore the previous key.
         {{- end }}
         {{- if $on.legacyTokenCleaner }}
+        - alert: SAControllerManagerTokensDue
+          expr: |-
+            max(sa_controller_manager_tokens_due{ {{- $ours }}, action="invalidate"}) > 0
+          for: 15m
+          labels: {severity: info}
+          annotations:
+            summary: Unused legacy tokens will be invalidated within 30 days.
+            runbook: List them with `sa-controller-manager audit -A`. Nothing need be done unless one is still wanted.
         - alert: SAControllerManagerCleanerOverdue
           expr: |-
             max(sa_controller_manager_cleaner_overdue_seconds{ {{- $ours -}} }) > 3600

@@ -6,13 +6,15 @@ pub const NAMESPACES: Resource = Resource::new("v1", "Namespace", "namespaces");
 pub const ACCOUNTS: Resource = Resource::new("v1", "ServiceAccount", "serviceaccounts");
 pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
+pub const PODS: Resource = Resource::new("v1", "Pod", "pods");
+pub const NODES: Resource = Resource::new("v1", "Node", "nodes");
 pub const EVENTS: Resource = Resource::new("events.k8s.io/v1", "Event", "events");
 pub const TOKEN_REVIEWS: Resource =
     Resource::new("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
 
 /// The kinds whose references protect a token from the cleaner.
 pub const POD_SPEC_HOLDERS: [Resource; 6] = [
-    Resource::new("v1", "Pod", "pods"),
+    PODS,
     Resource::new("apps/v1", "Deployment", "deployments"),
     Resource::new("apps/v1", "StatefulSet", "statefulsets"),
     Resource::new("apps/v1", "DaemonSet", "daemonsets"),
@@ -23,6 +25,11 @@ pub const POD_SPEC_HOLDERS: [Resource; 6] = [
 pub const JWKS_PATH: &str = "/openid/v1/jwks";
 pub const TOKEN_SECRET_TYPE: &str = "kubernetes.io/service-account-token";
 pub const UID_ANNOTATION: &str = "kubernetes.io/service-account.uid";
+/// Asks for the token with this fingerprint to be replaced. Naming the token makes a request that
+/// comes back with a backup, or with every `kubectl apply`, harmless.
+pub const REISSUE_ANNOTATION: &str = "sa-controller-manager/reissue";
+/// On the Lease: the key that the leader signs with.
+pub const KEY_ID_ANNOTATION: &str = "sa-controller-manager/signing-key-id";
 pub const INVALID_SINCE_LABEL: &str = "kubernetes.io/legacy-token-invalid-since";
 pub const DEFAULT_ACCOUNT: &str = "default";
 pub const ROOT_CA: &str = "kube-root-ca.crt";
@@ -39,4 +46,8 @@ pub fn root_cas() -> Collection {
 
 pub fn tracking_key() -> Key {
     Key::new(TRACKING_NAMESPACE, TRACKING)
+}
+
+pub fn reissue_request(fingerprint: u128) -> String {
+    format!("{fingerprint:032x}")
 }

@@ -7,11 +7,11 @@ mod usage;
 
 use std::{collections::HashSet, convert::Infallible, sync::Arc};
 
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use parking_lot::Mutex;
 use sa_policy::{
-    Account, Reason,
-    cleanup::{self, Verdict},
+    Account, Reason, Time,
+    cleanup::{self, Forecast, Verdict},
     date::DateLabel,
 };
 use sa_runtime::{
@@ -24,11 +24,14 @@ use usage::{Readings, Usage};
 
 use crate::{
     api,
-    context::Context,
+    context::{Caches, Context},
     facts::SecretFacts,
-    metrics::{CLEANER_OVERDUE, CLEANER_SUCCESS, PLAIN},
+    metrics::{CLEANER_OVERDUE, CLEANER_SUCCESS, DUE, PLAIN},
     writer::{Action, Subject},
 };
+
+/// How far ahead the gauge of tokens that are due looks.
+const HORIZON: TimeDelta = TimeDelta::days(30);
 
 const MARKED: &str = "This auto-generated token went unused for the clean-up period, and is now refused. \
     To keep it, remove the label kubernetes.io/legacy-token-invalid-since and \
@@ -58,12 +61,9 @@ fn pass_key() -> Key {
 impl<'a> Cleaner<'a> {
     pub fn new(context: &'a Context) -> Self {
         let pass = Arc::<Mutex<Pass>>::default();
-        let measured = pass.clone();
+        let (measured, caches) = (pass.clone(), context.caches.clone());
         CLEANER_SUCCESS.with_label_values(PLAIN);
-        sa_runtime::metrics::before_scrape(move || {
-            let overdue = measured.lock().busy_since.map(|since| since.elapsed().as_secs_f64());
-            CLEANER_OVERDUE.with_label_values(PLAIN).set(overdue.unwrap_or_default());
-        });
+        sa_runtime::metrics::before_scrape(move || measured.lock().export(&caches));
         let queue = Queue::new("legacy_service_account_token_cleaner", 16, &context.retries);
         Self { context, queue: queue.with_backlog_in_order(), readings: Readings::default(), pass }
     }
@@ -123,11 +123,13 @@ impl<'a> Cleaner<'a> {
 
     async fn retire(&self, key: &Key) -> Result<(), Error> {
         let Context { caches, client, writer, .. } = self.context;
-        if !caches.secrets.get(key).is_some_and(|cached| self.is_candidate(&cached)) {
+        let Some(cached) = caches.secrets.get(key).filter(|cached| self.is_candidate(cached))
+        else {
             return Ok(());
-        }
+        };
         let usage = self.readings.of(client, key.namespace()).await?;
-        if usage.referenced.contains(key) {
+        cached.facts.history.lock().unreferenced = !usage.referenced.contains_key(key);
+        if self.judge(&cached, &usage) == Verdict::Leave {
             return Ok(());
         }
         let Some((secret, json)) = self.context.read_live(&caches.secrets, key).await? else {
@@ -157,25 +159,28 @@ impl<'a> Cleaner<'a> {
     }
 
     fn is_candidate(&self, secret: &Object<SecretFacts>) -> bool {
-        let account = self.context.caches.account_of(&secret.facts);
-        self.decide(secret, account.as_ref().map(|account| &account.facts.0), false)
+        self.pass.lock().upcoming(&self.context.caches, secret, self.context.client.now())
             != Verdict::Leave
     }
 
     fn judge(&self, secret: &Object<SecretFacts>, usage: &Usage) -> Verdict {
         let account = secret.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
-        self.decide(secret, account, usage.referenced.contains(&secret.key))
+        let (referenced, now) =
+            (usage.referenced.contains_key(&secret.key), self.context.client.now());
+        self.pass.lock().forecast(secret, account, referenced, now).verdict_at(now)
     }
+}
 
-    fn decide(
+impl Pass {
+    fn forecast(
         &self,
         secret: &Object<SecretFacts>,
         account: Option<&Account>,
         referenced: bool,
-    ) -> Verdict {
-        self.pass.lock().settings.map_or(Verdict::Leave, |settings| {
-            let now = self.context.client.now();
-            cleanup::decide(
+        now: Time,
+    ) -> Forecast {
+        let of = |settings| {
+            cleanup::forecast(
                 secret.key.name(),
                 &secret.facts.secret,
                 account,
@@ -183,6 +188,25 @@ impl<'a> Cleaner<'a> {
                 &settings,
                 now,
             )
-        })
+        };
+        self.settings.map(of).unwrap_or_default()
+    }
+
+    /// What the caches say would happen to the token within the horizon, if nothing names it.
+    fn upcoming(&self, caches: &Caches, secret: &Object<SecretFacts>, now: Time) -> Verdict {
+        let account = caches.account_of(&secret.facts);
+        self.forecast(secret, account.as_ref().map(|account| &account.facts.0), false, now)
+            .verdict_at(now + HORIZON)
+    }
+
+    fn export(&self, caches: &Caches) {
+        let overdue = self.busy_since.map(|since| since.elapsed().as_secs_f64());
+        CLEANER_OVERDUE.with_label_values(PLAIN).set(overdue.unwrap_or_default());
+        let (mut secrets, now) = (caches.secrets.snapshot(), Utc::now());
+        secrets.retain(|secret| secret.facts.history.lock().unreferenced);
+        for (verdict, action) in [(Verdict::Mark, "invalidate"), (Verdict::Delete, "delete")] {
+            let due = secrets.iter().filter(|secret| self.upcoming(caches, secret, now) == verdict);
+            DUE.with_label_values(&[action]).set(due.count() as i64);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What the reconcilers share, and the shape that they have in common.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use sa_jwt::CaBundle;
 use sa_policy::CaDigest;
@@ -8,8 +8,10 @@ use sa_runtime::{
     Error, Key,
     cache::{Cache, Seen},
     client::Client,
+    lease::Authority,
     object::{Facts, Object},
     queue::{Lane, Next, Queue, RetryBudget},
+    throttle::Throttle,
 };
 use tokio::sync::watch;
 
@@ -17,14 +19,21 @@ use crate::{
     Settings, api,
     facts::{AccountFacts, NamespaceFacts, RootCaFacts, SecretFacts, TrackingFacts},
     fights::Fights,
+    verifier::Verifier,
     writer::Writer,
 };
+
+/// Checking signatures only feeds reports, so it may not slow a start or a backlog. A token beyond
+/// this budget is judged by the key that it names.
+const VERIFIED_AT_ONCE: u32 = 1000;
+const VERIFIED_PER_SECOND: u32 = 100;
 
 pub(crate) struct Context {
     pub settings: Settings,
     /// For reading. Every change goes through `writer`.
     pub client: Client,
     pub writer: Writer,
+    pub authority: Authority,
     pub caches: Arc<Caches>,
     pub ca: watch::Receiver<Option<Arc<CaBundle>>>,
     pub retries: RetryBudget,
@@ -47,7 +56,7 @@ impl Context {
         key: &Key,
     ) -> Result<Option<(Object<F>, String)>, Error> {
         let json = self.client.get(cache.resource(), key).await?;
-        json.map(|json| Ok((F::read(&json)?, json))).transpose()
+        json.map(|json| Ok((cache.read(&json)?, json))).transpose()
     }
 }
 
@@ -57,14 +66,22 @@ pub(crate) struct Caches {
     pub secrets: Cache<SecretFacts>,
     pub root_cas: Cache<RootCaFacts>,
     pub tracking: Cache<TrackingFacts>,
+    pub verifier: Arc<Verifier>,
 }
 
 impl Caches {
     pub fn new() -> Self {
+        let verifier = Arc::<Verifier>::default();
+        let (keys, budget) = (
+            verifier.clone(),
+            Throttle::new(Duration::from_secs(1) / VERIFIED_PER_SECOND, VERIFIED_AT_ONCE),
+        );
+        let read_secret = move |json: &str| SecretFacts::read_with(json, &keys, budget.allows());
         Self {
+            verifier,
             namespaces: Cache::new(api::NAMESPACES.all()),
             accounts: Cache::new(api::ACCOUNTS.all()),
-            secrets: Cache::new(api::token_secrets()),
+            secrets: Cache::with_reader(api::token_secrets(), read_secret),
             root_cas: Cache::new(api::root_cas()),
             tracking: Cache::new(api::CONFIG_MAPS.only(&api::tracking_key())),
         }

@@ -9,7 +9,7 @@ use sa_runtime::{
 use serde_json::json;
 
 use crate::{
-    api,
+    DefaultAccount, api,
     context::{Context, Reconciler},
     facts::{AccountFacts, NamespaceFacts},
     writer::Action,
@@ -62,10 +62,12 @@ impl Reconciler for DefaultAccounts<'_> {
 
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {
         if self.is_due(&key) {
-            self.context
-                .writer
-                .create(Action::CreateAccount, api::ACCOUNTS, &key, json!({}))
-                .await?;
+            let DefaultAccount { automount, image_pull_secrets } =
+                &self.context.settings.default_account;
+            let pull_secrets =
+                Vec::from_iter(image_pull_secrets.iter().map(|name| json!({ "name": name })));
+            let account = json!({ "automountServiceAccountToken": automount, "imagePullSecrets": pull_secrets });
+            self.context.writer.create(Action::CreateAccount, api::ACCOUNTS, &key, account).await?;
         }
         Ok(Next::Done)
     }

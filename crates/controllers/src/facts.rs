@@ -11,3 +11,4 @@ pub use config_map::RootCaFacts;
 pub(crate) use config_map::TrackingFacts;
 pub(crate) use namespace::NamespaceFacts;
 pub(crate) use secret::SecretFacts;
+pub use secret::{fingerprint_in, token_in};

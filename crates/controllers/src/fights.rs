@@ -65,7 +65,7 @@ impl Fights {
         if self.paused_until(subject.resource, &subject.key).is_none() {
             return;
         }
-        let rival = last_writer(json).unwrap_or_else(|| "unknown".into());
+        let rival = ca_writer(json).unwrap_or_else(|| "unknown".into());
         let mut rivals = self.rivals.lock();
         if rivals.len() < MOST_NAMED_RIVALS {
             rivals.insert(rival.clone());
@@ -83,7 +83,8 @@ impl Fights {
     }
 }
 
-fn last_writer(json: &str) -> Option<String> {
+/// The field manager, other than us, that is likeliest to have written an object's `ca.crt`.
+pub fn ca_writer(json: &str) -> Option<String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
     struct Wire<'a> {

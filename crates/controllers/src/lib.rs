@@ -9,20 +9,27 @@ mod context;
 mod default_account;
 pub mod facts;
 mod fights;
+pub mod inspection;
+mod inventory;
 mod keyring;
 mod manager;
 mod metrics;
+pub mod permissions;
 mod references;
 mod root_ca;
 mod selection;
+pub mod signing;
+pub mod survey;
 mod tokens;
 mod tracking;
-pub mod trust;
+pub mod verifier;
 mod writer;
 
 use std::time::Duration;
 
 use chrono::TimeDelta;
+pub use fights::ca_writer;
+pub use keyring::Signer;
 pub use manager::{Credentials, Manager};
 pub use selection::{Controller, Selection};
 
@@ -32,8 +39,17 @@ pub const NAME: &str = "sa-controller-manager";
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub controllers: Selection,
+    pub dry_run: bool,
+    pub default_account: DefaultAccount,
     pub token_workers: usize,
     pub grace_period: TimeDelta,
     pub clean_up_period: TimeDelta,
     pub clean_up_interval: Duration,
+}
+
+/// What a new `default` ServiceAccount holds.
+#[derive(Clone, Debug)]
+pub struct DefaultAccount {
+    pub automount: Option<bool>,
+    pub image_pull_secrets: Vec<String>,
 }

@@ -3,8 +3,10 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use sa_jwt::{CaBundle, SigningKey};
-use sa_runtime::{client::Client, health::Checks, lease::Authority, queue::RetryBudget};
+use sa_jwt::CaBundle;
+use sa_runtime::{
+    cache::Change, client::Client, health::Checks, lease::Authority, queue::RetryBudget,
+};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
@@ -13,9 +15,11 @@ use crate::{
     context::{Caches, Context, Reconciler},
     default_account::DefaultAccounts,
     fights::Fights,
-    keyring::Keyring,
+    inventory::Inventory,
+    keyring::{Keyring, Signer},
     references::References,
     root_ca::RootCa,
+    signing::KeySource,
     tokens::Tokens,
     tracking::Tracking,
     writer::Writer,
@@ -23,18 +27,18 @@ use crate::{
 
 /// How long writes under way may take to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const KEYS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The key and the CA, as they are reloaded.
 pub struct Credentials {
-    pub key: Option<watch::Receiver<Arc<SigningKey>>>,
+    pub key: Option<KeySource>,
     pub ca: watch::Receiver<Option<Arc<CaBundle>>>,
 }
 
 pub struct Manager {
     context: Context,
-    authority: Authority,
     keyring: Keyring,
-    key: Option<watch::Receiver<Arc<SigningKey>>>,
+    key: Option<KeySource>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +52,8 @@ enum Watched {
 
 struct Reconcilers<'a> {
     accounts: DefaultAccounts<'a>,
-    tokens: Tokens<'a>,
+    tokens: &'a Tokens<'a>,
+    inventory: Inventory<'a>,
     references: References<'a>,
     tracking: Tracking<'a>,
     cleaner: Cleaner<'a>,
@@ -65,15 +70,21 @@ impl Manager {
         credentials: Credentials,
     ) -> Self {
         let context = Context {
+            writer: Writer::new(client.clone(), authority.clone(), settings.dry_run),
             settings,
-            writer: Writer::new(client.clone(), authority.clone()),
+            authority,
             client,
             caches: Arc::new(Caches::new()),
             ca: credentials.ca,
             retries: RetryBudget::default(),
             fights: Fights::new(),
         };
-        Self { context, authority, keyring: Keyring::new(), key: credentials.key }
+        Self { context, keyring: Keyring::new(), key: credentials.key }
+    }
+
+    /// What signs, as that changes.
+    pub fn signer(&self) -> watch::Receiver<Signer> {
+        self.keyring.signer.subscribe()
     }
 
     /// A standby is ready too, or a rollout would stall.
@@ -93,9 +104,11 @@ impl Manager {
     /// Runs until `stop` ends. No write starts after it returns.
     pub async fn run(&self, stop: impl Future<Output = ()>) {
         let context = &self.context;
+        let tokens = &Tokens::new(context, &self.keyring);
         let all = Reconcilers {
             accounts: DefaultAccounts::new(context),
-            tokens: Tokens::new(context, &self.keyring),
+            tokens,
+            inventory: Inventory::new(context, tokens),
             references: References::new(context),
             tracking: Tracking::new(context),
             cleaner: Cleaner::new(context),
@@ -103,6 +116,9 @@ impl Manager {
         };
         let mut tasks = vec![self.lead(&all).boxed_local(), self.follow_ca(&all).boxed_local()];
         tasks.extend(self.watched().map(|(name, watched)| self.mirror(name, watched, &all)));
+        if context.settings.controllers.has(Controller::Tokens) {
+            tasks.push(all.inventory.follow_keys().boxed_local());
+        }
         if let Some(key) = self.key.clone() {
             tasks
                 .push(self.keyring.run(&context.client, key, || all.tokens.resync()).boxed_local());
@@ -150,11 +166,18 @@ impl Manager {
                 all.accounts.on_account(&change);
                 all.tokens.on_account(&change);
                 all.references.on_account(&change);
+                all.inventory.on_account(&change);
             })),
-            Watched::Secrets => Box::pin(caches.secrets.mirror(name, client, |change| {
-                all.tokens.on_secret(&change);
-                all.references.on_secret(&change);
-            })),
+            Watched::Secrets => Box::pin(async move {
+                // Signatures are checked as tokens arrive, so the keys come first if they can.
+                let _ = timeout(KEYS_TIMEOUT, caches.verifier.refresh(client)).await;
+                let on_change = |change: Change<'_, _>| {
+                    all.tokens.on_secret(&change);
+                    all.references.on_secret(&change);
+                    all.inventory.on_secret(&change);
+                };
+                caches.secrets.mirror(name, client, on_change).await
+            }),
             Watched::RootCas => Box::pin(
                 caches.root_cas.mirror(name, client, |change| all.root_ca.on_config_map(&change)),
             ),
@@ -167,12 +190,13 @@ impl Manager {
     async fn lead(&self, all: &Reconcilers<'_>) -> Infallible {
         let enabled = &self.context.settings.controllers;
         loop {
-            self.authority.gained().await;
+            self.context.authority.gained().await;
             tracing::info!(controllers = enabled.names(), "leading");
             let work = [
                 (Controller::DefaultAccounts, all.accounts.run().boxed_local()),
                 (Controller::Tokens, all.tokens.run().boxed_local()),
                 (Controller::Tokens, all.references.run().boxed_local()),
+                (Controller::Tokens, all.inventory.run().boxed_local()),
                 (Controller::Tracking, all.tracking.run().boxed_local()),
                 (Controller::Cleaner, all.cleaner.run().boxed_local()),
                 (Controller::RootCa, all.root_ca.run().boxed_local()),
@@ -184,7 +208,7 @@ impl Manager {
             // Dropping the work also cancels any request that has not gone out yet.
             tokio::select! {
                 biased;
-                () = self.authority.lost() => {}
+                () = self.context.authority.lost() => {}
                 never = together(work.chain([self.context.writer.send_events().boxed_local()])) => match never {},
             }
             tracing::warn!("lost the lease; standing by");

@@ -16,6 +16,10 @@ macro_rules! families {
 }
 
 families! {
+    DRY_RUN: IntCounterVec = counters("dry_run_writes_total", ["action"], "Changes that a dry run would have made.");
+    TOKENS: IntGaugeVec = gauges("tokens", ["origin", "health", "key_id"], "Token Secrets, as the leader sees them.");
+    DUE: IntGaugeVec = gauges("tokens_due", ["action"], "Legacy tokens that the cleaner will act on within 30 days, if they stay unused.");
+    SIGNER_UP: IntGaugeVec = gauges("signer_up", [], "Whether tokens can be signed. Only an external signer can be down.");
     WRITES: IntCounterVec = counters("writes_total", ["action"], "Changes made to the cluster.");
     ISSUED: IntCounterVec = counters("tokens_issued_total", [], "Tokens written into Secrets.");
     DELETED: IntCounterVec = counters("tokens_deleted_total", ["reason"], "Token Secrets deleted.");

@@ -45,6 +45,18 @@ impl Selection {
         controllers.iter().any(|controller| self.has(*controller))
     }
 
+    /// Which of ours kube-controller-manager would run, given its own `--controllers`.
+    pub fn of_stock(list: &str) -> Self {
+        let is_ours =
+            |item: &&str| *item == "*" || item.trim_start_matches('-').parse::<Self>().is_ok();
+        let mut chosen = Vec::from_iter(list.split(',').filter(is_ours))
+            .join(",")
+            .parse()
+            .unwrap_or(Self(Vec::new()));
+        chosen.0.retain(|controller| *controller != Controller::Tracking);
+        chosen
+    }
+
     pub fn names(&self) -> String {
         self.0.iter().map(|controller| controller.name()).collect::<Vec<_>>().join(",")
     }
@@ -97,6 +109,15 @@ mod tests {
             chosen("-serviceaccount,serviceaccount,root-ca-cert-publisher").unwrap(),
             [RootCa]
         );
+    }
+
+    #[test]
+    fn the_stock_list_may_name_controllers_that_are_not_ours() {
+        assert_eq!(
+            Selection::of_stock("*,bootstrapsigner,-serviceaccount").0,
+            [Tokens, Cleaner, RootCa]
+        );
+        assert_eq!(Selection::of_stock("tokencleaner").0, []);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use sa_jwt::LegacyClaims;
 use sa_policy::{
     Reason, Time,
-    token::{self, Lookup, Update, Verdict},
+    token::{self, Evidence, Lookup, Update, Verdict},
 };
 use sa_runtime::{
     Error, Key,
@@ -53,7 +53,7 @@ impl<'a> Tokens<'a> {
         let caches = context.caches.clone();
         sa_runtime::metrics::before_scrape(move || {
             let secrets = caches.secrets.snapshot();
-            let empty = secrets.iter().filter(|secret| !secret.facts.secret.has_token);
+            let empty = secrets.iter().filter(|secret| !secret.facts.secret.has_token());
             let waits: Vec<_> =
                 empty.filter_map(|secret| secret.facts.history.lock().waiting).collect();
             for reason in Reason::WAITS {
@@ -77,11 +77,19 @@ impl<'a> Tokens<'a> {
     }
 
     fn decide(&self, secret: &Secret, lookup: Lookup<'_>) -> Verdict {
-        let Context { settings, client, .. } = self.context;
+        let Context { settings, client, caches, .. } = self.context;
         let settings =
             token::Settings { ca: self.context.ca_digest(), grace_period: settings.grace_period };
-        let ending = secret.facts.history.lock().ending();
-        token::decide(&secret.facts.secret, ending.as_ref(), lookup, &settings, client.now())
+        let (history, signed) = (secret.facts.history.lock(), secret.facts.signed.as_ref());
+        let key_id = signed.and_then(|signed| signed.key_id.as_deref());
+        let evidence = Evidence {
+            ending: history.ending(),
+            born_with: history.born_with.clone(),
+            signature: signed.map(|signed| caches.verifier.signature(signed)).unwrap_or_default(),
+            signed_by_current_key: key_id.is_some()
+                && key_id == self.keyring.signer.borrow().key_id(),
+        };
+        token::decide(&secret.facts.secret, &evidence, lookup, &settings, client.now())
     }
 
     fn judge_cached(&self, secret: &Secret) -> (Verdict, Option<Arc<Account>>) {
@@ -129,11 +137,12 @@ impl<'a> Tokens<'a> {
         account: &Account,
         update: Update,
     ) -> Result<Step, Error> {
-        let Context { writer, fights, .. } = self.context;
-        let key = match self.keyring.signer() {
-            _ if !update.token => None,
+        let Context { writer, fights, settings, .. } = self.context;
+        let signer = self.keyring.signer.borrow().clone();
+        let key = match signer {
+            _ if !update.token || settings.dry_run => None,
             Signer::Ready(key) => Some(key),
-            Signer::Untrusted => return Ok(self.wait(secret, Reason::KeyUntrusted, None)),
+            Signer::Held(reason) => return Ok(self.wait(secret, reason, None)),
             // Every Secret is reconsidered when that changes.
             Signer::Unchecked => return Ok(Step::Finished(Next::Done)),
         };
@@ -154,7 +163,7 @@ impl<'a> Tokens<'a> {
             account_uid: &account.uid,
         };
         let token = match key {
-            Some(key) => Some(self.keyring.issue(key, &claims).await?),
+            Some(key) => Some(self.keyring.issue(&key, &claims).await?),
             None => None,
         };
         let ca = self.context.ca();
@@ -168,10 +177,14 @@ impl<'a> Tokens<'a> {
         else {
             return Ok(Step::ReadLive);
         };
+        if let Some(occasion) = update.occasion {
+            let note = notes::renewed(occasion, account.key.name());
+            writer.report(Subject::new(api::SECRETS, secret), "Renew", occasion, note);
+        }
         let mut history = secret.facts.history.lock();
         history.waiting = None;
         if secret.facts.secret.bound_to.as_ref() != Some(&account.uid) && update.token {
-            history.filled_at = version;
+            history.bound_at = version;
         }
         Ok(Step::Written)
     }

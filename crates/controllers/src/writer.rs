@@ -34,15 +34,16 @@ pub(crate) enum Outcome {
 pub(crate) struct Writer {
     client: Client,
     authority: Authority,
+    dry_run: bool,
     /// Each write holds it shared, so holding it exclusively stops them all.
     gate: RwLock<()>,
     events: Events,
 }
 
 impl Writer {
-    pub fn new(client: Client, authority: Authority) -> Self {
-        Action::export_zeroes();
-        Self { client, authority, gate: RwLock::new(()), events: Events::new() }
+    pub fn new(client: Client, authority: Authority, dry_run: bool) -> Self {
+        Action::export_zeroes(dry_run);
+        Self { client, authority, dry_run, gate: RwLock::new(()), events: Events::new() }
     }
 
     /// Succeeds too if someone else was quicker, or if the namespace is going away.
@@ -53,6 +54,9 @@ impl Writer {
         key: &Key,
         mut object: Value,
     ) -> Result<(), Error> {
+        if self.rehearses(action, key) {
+            return Ok(());
+        }
         object["metadata"]["name"] = key.name().into();
         match self.send(Request::new(Method::POST, resource.path(key.namespace()), &object)?).await
         {
@@ -73,6 +77,9 @@ impl Writer {
         read: &Object<F>,
         edited: &Value,
     ) -> Result<Outcome, Error> {
+        if self.rehearses(action, &read.key) {
+            return Ok(Outcome::Done(None));
+        }
         let request = Request::new(Method::PUT, resource.object_path(&read.key), edited)?;
         let Some(reply) = self.send_conditional(request, resource, &read.key).await? else {
             return Ok(Outcome::Stale);
@@ -94,6 +101,9 @@ impl Writer {
         reason: Reason,
     ) -> Result<Outcome, Error> {
         let key = &secret.key;
+        if self.rehearses(Action::DeleteToken(reason), key) {
+            return Ok(Outcome::Done(None));
+        }
         let options =
             json!({ "preconditions": { "uid": *secret.uid, "resourceVersion": *secret.version } });
         let request = Request::new(Method::DELETE, api::SECRETS.object_path(key), &options)?;
@@ -113,16 +123,26 @@ impl Writer {
 
     /// Tells the object's owner of a surprise, in an Event. It never waits, and may drop it.
     pub fn report(&self, subject: Subject, action: &'static str, reason: Reason, note: String) {
-        self.events.push(subject, action, reason, note);
+        // These would tell of something that a dry run has not done.
+        if !(self.dry_run && ["Delete", "Mark", "Renew"].contains(&action)) {
+            self.events.push(subject, action, reason, note);
+        }
     }
 
     pub async fn send_events(&self) -> Infallible {
-        self.events.deliver(|request| self.send(request)).await
+        self.events.deliver((!self.dry_run).then_some(|request| self.send(request))).await
     }
 
     /// Lets the writes under way finish. None starts until the guard is dropped.
     pub async fn stop(&self) -> impl Drop {
         self.gate.write().await
+    }
+
+    fn rehearses(&self, action: Action, key: &Key) -> bool {
+        if self.dry_run {
+            action.rehearse(key);
+        }
+        self.dry_run
     }
 
     /// `None` if the preconditions no longer hold.
@@ -143,7 +163,7 @@ impl Writer {
     async fn send(&self, request: Request) -> Result<String, Error> {
         let turn = self.client.turn().await;
         let _under_way = self.gate.read().await;
-        if !self.authority.is_held() {
+        if self.dry_run || !self.authority.is_held() {
             return Err(Error::NotLeader);
         }
         turn.call(request.metadata_only()).await

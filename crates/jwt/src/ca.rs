@@ -61,6 +61,13 @@ impl CaBundle {
         &self.text
     }
 
+    /// Each certificate, as DER.
+    pub fn certificates(&self) -> Vec<Vec<u8>> {
+        let blocks =
+            blocks::split(&self.text).into_iter().filter(|block| block.label == "CERTIFICATE");
+        blocks.filter_map(|block| block.pem).map(pem::Pem::into_contents).collect()
+    }
+
     pub fn digest(&self) -> [u8; 16] {
         self.digest
     }

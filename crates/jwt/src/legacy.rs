@@ -7,10 +7,16 @@ use serde_json::json;
 
 use crate::{KeyError, SigningKey};
 
+pub(crate) const ISSUER: &str = "kubernetes/serviceaccount";
+
 /// A credential. It prints as a placeholder, so it cannot reach a log by accident.
 pub struct Token(String);
 
 impl Token {
+    pub fn from_segments(header: &str, payload: &str, signature: &str) -> Self {
+        Self([header, payload, signature].join("."))
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -37,7 +43,7 @@ impl LegacyClaims<'_> {
     /// The token's second segment.
     pub fn payload(&self) -> String {
         let claims = json!({
-            "iss": "kubernetes/serviceaccount",
+            "iss": ISSUER,
             "jti": self.secret_uid,
             "kubernetes.io/serviceaccount/namespace": self.namespace,
             "kubernetes.io/serviceaccount/secret.name": self.secret,
@@ -51,10 +57,15 @@ impl LegacyClaims<'_> {
 
 impl SigningKey {
     pub fn issue(&self, payload: &str) -> Result<Token, KeyError> {
-        let header = json!({ "alg": self.algorithm(), "kid": self.id() });
-        let message = format!("{}.{payload}", BASE64URL.encode(header.to_string()));
-        let signature = self.sign(&message)?;
-        Ok(Token(format!("{message}.{signature}")))
+        let header =
+            BASE64URL.encode(json!({ "alg": self.algorithm(), "kid": self.id() }).to_string());
+        Ok(Token::from_segments(&header, payload, &self.sign(&header, payload)?))
+    }
+
+    /// The header that kube-apiserver demands of an external signer. Legacy tokens have no `typ`.
+    pub fn typed_header(&self) -> String {
+        BASE64URL
+            .encode(json!({ "alg": self.algorithm(), "kid": self.id(), "typ": "JWT" }).to_string())
     }
 }
 
@@ -64,7 +75,8 @@ mod tests {
 
     #[test]
     fn a_token_has_the_layout_that_kubernetes_writes_plus_jti() {
-        let pem = rcgen::KeyPair::generate().unwrap().serialize_pem();
+        let pem =
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem();
         let key = SigningKey::parse(pem.as_bytes()).unwrap();
         let claims = LegacyClaims {
             namespace: "n",

@@ -1,13 +1,17 @@
-//! Signing keys, CA bundles and legacy ServiceAccount tokens. Nothing here touches a cluster or a
+//! Signing keys, CA bundles and ServiceAccount tokens. Nothing here touches a cluster or a
 //! file, and no error or `Debug` output holds key or token bytes.
 
 mod blocks;
 pub mod ca;
 mod jwks;
+mod jws;
 mod legacy;
+mod public_key;
 mod signing_key;
 
 pub use ca::CaBundle;
 pub use jwks::KeySet;
+pub use jws::{Bound, BoundClaims, Claims, Jws, Payload, fingerprint};
 pub use legacy::{LegacyClaims, Token};
+pub use public_key::PublicKey;
 pub use signing_key::{KeyError, SigningKey};

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use aws_lc_rs::{
-    digest,
     encoding::AsDer,
     error::KeyRejected,
     rand::SystemRandom,
@@ -11,12 +10,12 @@ use aws_lc_rs::{
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64URL};
 
-use crate::blocks;
+use crate::{PublicKey, blocks};
 
-static CURVES: [(&str, &EcdsaSigningAlgorithm); 3] = [
-    ("ES256", &signature::ECDSA_P256_SHA256_FIXED_SIGNING),
-    ("ES384", &signature::ECDSA_P384_SHA384_FIXED_SIGNING),
-    ("ES512", &signature::ECDSA_P521_SHA512_FIXED_SIGNING),
+static CURVES: [&EcdsaSigningAlgorithm; 3] = [
+    &signature::ECDSA_P256_SHA256_FIXED_SIGNING,
+    &signature::ECDSA_P384_SHA384_FIXED_SIGNING,
+    &signature::ECDSA_P521_SHA512_FIXED_SIGNING,
 ];
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -32,18 +31,20 @@ pub enum KeyError {
     Encrypted(usize),
     #[error("the key at line {0} is damaged, cut short or under the wrong label; restore it")]
     Damaged(usize),
+    #[error("it holds no key or certificate: {0}")]
+    NoPublicKey(&'static str),
     #[error("the cryptographic library could not use the key")]
     Unusable,
 }
 
 enum Pair {
     Rsa(RsaKeyPair),
-    Ecdsa(&'static str, EcdsaKeyPair),
+    Ecdsa(EcdsaKeyPair),
 }
 
 pub struct SigningKey {
     pair: Pair,
-    id: String,
+    public: PublicKey,
 }
 
 impl SigningKey {
@@ -54,8 +55,8 @@ impl SigningKey {
         let blocks = blocks::split(&text);
         let mut skipped = None;
         for block in blocks.iter().filter(|block| block.label.ends_with("PRIVATE KEY")) {
-            match Pair::read(block) {
-                Ok(pair) => return Self::new(pair),
+            match Self::read(block) {
+                Ok(key) => return Ok(key),
                 // Kubernetes would have chosen this key, so a later one is not the one meant.
                 Err(error @ KeyError::Unsupported(_)) => return Err(error),
                 Err(error) => skipped = skipped.or(Some(error)),
@@ -68,26 +69,26 @@ impl SigningKey {
         })))
     }
 
-    fn new(pair: Pair) -> Result<Self, KeyError> {
+    pub(crate) fn read(block: &blocks::Block<'_>) -> Result<Self, KeyError> {
+        let pair = Pair::read(block)?;
         let public_key = match &pair {
             Pair::Rsa(pair) => pair.public_key().as_der(),
-            Pair::Ecdsa(_, pair) => pair.public_key().as_der(),
+            Pair::Ecdsa(pair) => pair.public_key().as_der(),
         };
-        let public_key = public_key.map_err(|_| KeyError::Unusable)?;
-        let id = BASE64URL.encode(digest::digest(&digest::SHA256, public_key.as_ref()));
-        Ok(Self { pair, id })
+        let public = public_key.ok().and_then(|der| PublicKey::from_der(der.as_ref()));
+        Ok(Self { pair, public: public.ok_or(KeyError::Unusable)? })
     }
 
-    /// The `kid`: a hash of the public key, and so no secret.
+    pub fn public(&self) -> &PublicKey {
+        &self.public
+    }
+
     pub fn id(&self) -> &str {
-        &self.id
+        self.public.id()
     }
 
     pub fn algorithm(&self) -> &'static str {
-        match self.pair {
-            Pair::Rsa(_) => "RS256",
-            Pair::Ecdsa(name, _) => name,
-        }
+        self.public.algorithm()
     }
 
     /// Whether a signature takes milliseconds, not a fraction of one.
@@ -96,15 +97,15 @@ impl SigningKey {
     }
 
     /// The signature segment for a JWS's first two segments.
-    pub fn sign(&self, message: &str) -> Result<String, KeyError> {
-        let random = SystemRandom::new();
+    pub fn sign(&self, header: &str, payload: &str) -> Result<String, KeyError> {
+        let (random, message) = (SystemRandom::new(), [header, payload].join("."));
         let signature = match &self.pair {
             Pair::Rsa(pair) => {
                 let mut signature = vec![0; pair.public_modulus_len()];
                 pair.sign(&signature::RSA_PKCS1_SHA256, &random, message.as_bytes(), &mut signature)
                     .map(|()| BASE64URL.encode(signature))
             }
-            Pair::Ecdsa(_, pair) => {
+            Pair::Ecdsa(pair) => {
                 pair.sign(&random, message.as_bytes()).map(|signature| BASE64URL.encode(signature))
             }
         };
@@ -114,7 +115,7 @@ impl SigningKey {
 
 impl fmt::Debug for SigningKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SigningKey({} {})", self.algorithm(), self.id)
+        write!(f, "SigningKey({} {})", self.algorithm(), self.id())
     }
 }
 
@@ -126,7 +127,7 @@ impl Pair {
         }
         let der = pem.contents();
         let on_each_curve = |read: fn(_, &[u8]) -> Result<EcdsaKeyPair, KeyRejected>| {
-            CURVES.iter().map(move |(name, curve)| Ok(Self::Ecdsa(name, read(*curve, der)?)))
+            CURVES.iter().map(move |curve| read(*curve, der).map(Self::Ecdsa))
         };
         let as_pkcs8 = || {
             on_each_curve(EcdsaKeyPair::from_pkcs8)
@@ -164,7 +165,7 @@ mod tests {
     }
 
     fn id(text: &str) -> Result<String, KeyError> {
-        SigningKey::parse(text.as_bytes()).map(|key| key.id)
+        SigningKey::parse(text.as_bytes()).map(|key| key.id().into())
     }
 
     #[test]

@@ -26,26 +26,43 @@ pub fn is_auto_generated(name: &str, secret: &TokenSecret, account: Option<&Acco
     account.is_some_and(|account| secret.belongs_to(account) && account.lists(name))
 }
 
-/// `referenced` says that a Pod or a workload's template names the Secret.
-pub fn decide(
+/// When the cleaner may first act on a token, if it stays unused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Forecast {
+    /// `None` also for a token that is marked already.
+    pub mark: Option<Time>,
+    pub delete: Option<Time>,
+}
+
+impl Forecast {
+    pub fn verdict_at(&self, time: Time) -> Verdict {
+        match (self.mark, self.delete) {
+            (Some(mark), _) if mark <= time => Verdict::Mark,
+            (None, Some(delete)) if delete <= time => Verdict::Delete,
+            _ => Verdict::Leave,
+        }
+    }
+}
+
+/// `referenced` says that a Pod or a workload's template names the Secret. No time is before `now`.
+pub fn forecast(
     name: &str,
     secret: &TokenSecret,
     account: Option<&Account>,
     referenced: bool,
     settings: &Settings,
     now: Time,
-) -> Verdict {
+) -> Forecast {
     let spared = referenced || secret.keep || !is_auto_generated(name, secret, account);
-    if spared || unused_from(secret, settings).is_none_or(|from| now < from) {
-        return Verdict::Leave;
-    }
-    match secret.invalid_since {
-        DateLabel::On(marked) if period_after(marked, settings).is_some_and(|end| now >= end) => {
-            Verdict::Delete
-        }
-        DateLabel::On(_) => Verdict::Leave,
-        _ => Verdict::Mark,
-    }
+    let Some(unused) = unused_from(secret, settings).filter(|_| !spared).map(|from| from.max(now))
+    else {
+        return Forecast::default();
+    };
+    let (mark, marked_on) = match secret.invalid_since {
+        DateLabel::On(day) => (None, day),
+        _ => (Some(unused), unused.date_naive()),
+    };
+    Forecast { mark, delete: period_after(marked_on, settings).map(|end| end.max(unused)) }
 }
 
 /// The first instant at which the token counts as unused, if there is one.

@@ -35,16 +35,69 @@ pub struct TokenSecret {
     pub created: Option<Time>,
     pub terminating: bool,
     pub immutable: bool,
-    pub has_token: bool,
+    pub token: Token,
     pub has_namespace: bool,
     pub ca: Option<CaDigest>,
     pub last_used: DateLabel,
     pub invalid_since: DateLabel,
     /// An operator has asked the cleaner to leave it alone.
     pub keep: bool,
+    /// Someone has asked for this very token to be replaced.
+    pub reissue_requested: bool,
+}
+
+/// What `data.token` claims to be, whatever its signature.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Token {
+    #[default]
+    Empty,
+    Malformed,
+    /// A JWT, but not a legacy token.
+    OtherKind,
+    /// It names this Secret, its namespace and the account in its name annotation.
+    Own {
+        account_uid: Uid,
+    },
+    Foreign(Box<Claims>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claims {
+    pub namespace: Name,
+    pub secret: Name,
+    pub account: Name,
+    pub account_uid: Uid,
+}
+
+impl Claims {
+    pub fn username(&self) -> String {
+        username(&self.namespace, &self.account)
+    }
+}
+
+/// Who an account is to the API server.
+pub fn username(namespace: &str, account: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{account}")
 }
 
 impl TokenSecret {
+    pub fn has_token(&self) -> bool {
+        self.token != Token::Empty
+    }
+
+    /// The account UID in its token, if the token was issued for this Secret.
+    pub fn issued_to(&self) -> Option<&Uid> {
+        match &self.token {
+            Token::Own { account_uid } => Some(account_uid),
+            _ => None,
+        }
+    }
+
+    /// Any text in the label makes the API server refuse the token.
+    pub fn is_invalidated(&self) -> bool {
+        matches!(self.invalid_since, DateLabel::On(_) | DateLabel::Unparsable)
+    }
+
     /// Whether it belongs to `account`, given that the names agree.
     pub fn belongs_to(&self, account: &Account) -> bool {
         self.bound_to.as_ref().is_none_or(|uid| *uid == account.uid)

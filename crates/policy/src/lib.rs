@@ -7,12 +7,13 @@ pub mod cleanup;
 pub mod date;
 mod facts;
 pub mod fight;
+pub mod health;
 pub mod namespace;
 mod reason;
 pub mod token;
 pub mod tracking;
 
-pub use facts::{Account, CaDigest, Name, TokenSecret, Uid};
+pub use facts::{Account, CaDigest, Claims, Name, Token, TokenSecret, Uid, username};
 pub use reason::Reason;
 
 /// An instant in UTC.

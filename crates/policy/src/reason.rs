@@ -1,4 +1,5 @@
-//! Why something was done, or was not. The same word appears in the Event, the log and the metric.
+//! Why something was done or was not, and what state a token is in. The same word appears in the
+//! Event, the log, the metric and the audit row.
 
 use std::fmt;
 
@@ -13,11 +14,34 @@ pub enum Reason {
     /// The account of that name has another UID than the Secret is bound to.
     AccountReplaced,
     AccountTerminating,
+    BadSignature,
+    /// The Pod, Secret or Node that a token is bound to is gone, or was replaced.
+    BoundObjectGone,
+    Empty,
+    Expired,
+    /// The token works, but was not issued for the Secret that holds it.
+    ForeignToken,
     Immutable,
+    /// Marked `invalid-since`. Removing the label revives it.
+    Invalidated,
+    IssuerUnknown,
     KeyUntrusted,
+    Malformed,
+    NotYetValid,
+    /// A token was replaced on request.
+    Reissued,
+    ReissueRefused,
+    /// A Secret that arrived with an earlier account's identity was given the live account's.
+    Restored,
+    /// The Secret that the token names is gone, is being deleted, or holds another token.
+    Revoked,
+    SignerUnavailable,
     TooLarge,
     /// A legacy token went unused for the clean-up period.
     Unused,
+    /// Something that it takes to judge the token could not be found out.
+    Unverified,
+    Valid,
     WriteFight,
 }
 
@@ -25,14 +49,25 @@ impl Reason {
     pub const DELETIONS: [Self; 4] =
         [Self::AccountDeleted, Self::AccountMissing, Self::AccountReplaced, Self::Unused];
 
-    pub const WAITS: [Self; 6] = [
+    pub const WAITS: [Self; 7] = [
         Self::AccountMissing,
         Self::AccountNameInvalid,
         Self::AccountTerminating,
         Self::Immutable,
         Self::KeyUntrusted,
+        Self::SignerUnavailable,
         Self::TooLarge,
     ];
+
+    /// For a token in this state, whether the API server accepts it, if that is known.
+    pub fn authenticates(self) -> Option<bool> {
+        (self != Self::Unverified).then_some(matches!(self, Self::Valid | Self::ForeignToken))
+    }
+
+    /// Whether a token in this state looks usable but never will be.
+    pub fn is_dead(self) -> bool {
+        self.authenticates() == Some(false) && !matches!(self, Self::Empty | Self::Invalidated)
+    }
 }
 
 impl fmt::Display for Reason {

@@ -5,12 +5,12 @@
 
 use chrono::TimeDelta;
 
-use crate::{Account, CaDigest, Reason, Time, TokenSecret, Uid};
+use crate::{Account, CaDigest, Reason, Time, Token, TokenSecret, Uid, health::Signature};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub ca: Option<CaDigest>,
-    /// How long a Secret without a token may wait for its account.
+    /// How long a Secret that is empty, or restored from a backup, may wait for its account.
     pub grace_period: TimeDelta,
 }
 
@@ -21,14 +21,24 @@ pub enum Lookup<'a> {
     Live(Option<&'a Account>),
 }
 
+/// What is known about a Secret beyond its current state.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub ending: Option<Ending>,
+    /// The account UID that it was seen being created with, if no account has had that UID since.
+    pub born_with: Option<Uid>,
+    pub signature: Signature,
+    pub signed_by_current_key: bool,
+}
+
 /// How an account that this Secret names was seen to end.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// The watch delivered its deletion.
     Deleted(Uid),
-    /// It was already gone when a fill, trusting a lagging cache, bound the Secret to it. That token
-    /// has never worked, so the Secret counts as still empty.
-    BeforeFill(Uid),
+    /// It was already gone when the Secret was bound to it, by a restore or by a fill that trusted a
+    /// lagging cache.
+    BeforeBinding(Uid),
 }
 
 /// The data keys to write. Every update also binds the Secret to its account.
@@ -37,6 +47,8 @@ pub struct Update {
     pub token: bool,
     pub ca: bool,
     pub namespace: bool,
+    /// Set when the update is no routine one, and its owner should hear of it.
+    pub occasion: Option<Reason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +67,7 @@ pub enum Verdict {
 
 pub fn decide(
     secret: &TokenSecret,
-    ending: Option<&Ending>,
+    evidence: &Evidence,
     lookup: Lookup<'_>,
     settings: &Settings,
     now: Time,
@@ -64,25 +76,40 @@ pub fn decide(
         return wait(Reason::AccountNameInvalid);
     }
     let (Lookup::Cached(account) | Lookup::Live(account)) = lookup;
+    let cached = matches!(lookup, Lookup::Cached(_));
     if let Some(account) = account.filter(|account| secret.belongs_to(account)) {
-        // Binding a token that may be working to the wrong account would later get it deleted.
-        let binds_a_token = secret.has_token && secret.bound_to.is_none();
-        return match (maintain(secret, account, settings), lookup) {
-            (Verdict::Update(_), Lookup::Cached(_)) if binds_a_token => Verdict::Verify,
-            (verdict, _) => verdict,
+        return match maintain(secret, account, occasion(secret, evidence, account), settings) {
+            // Replacing a token, or binding one, on the cache's word could lose one that works.
+            Verdict::Update(update)
+                if cached && secret.has_token() && (update.token || secret.bound_to.is_none()) =>
+            {
+                Verdict::Verify
+            }
+            verdict => verdict,
         };
     }
-    let bound_to = |uid: &Uid| secret.bound_to.as_ref() == Some(uid);
-    match (ending, lookup) {
-        (Some(Ending::BeforeFill(uid)), Lookup::Live(_)) if bound_to(uid) => {
-            let as_created = TokenSecret { bound_to: None, has_token: false, ..secret.clone() };
-            decide(&as_created, None, lookup, settings, now)
+    if matches!(&evidence.ending, Some(Ending::Deleted(uid)) if secret.bound_to.as_ref() == Some(uid))
+    {
+        return delete(secret, Reason::AccountDeleted);
+    }
+    let restored = match (&secret.bound_to, &secret.token) {
+        (Some(uid), Token::Empty | Token::Own { .. }) => {
+            arrived_stale(secret, evidence, account, uid)
         }
-        (Some(Ending::Deleted(uid)), _) if bound_to(uid) => delete(secret, Reason::AccountDeleted),
-        (_, Lookup::Cached(_)) => Verdict::Verify,
-        (_, Lookup::Live(Some(_))) => delete(secret, Reason::AccountReplaced),
-        (_, Lookup::Live(None)) if secret.has_token => delete(secret, Reason::AccountMissing),
-        (_, Lookup::Live(None)) => await_account(secret, settings.grace_period, now),
+        (None, Token::Own { account_uid }) => {
+            evidence.signature.rejection().is_none()
+                && arrived_stale(secret, evidence, account, account_uid)
+        }
+        _ => false,
+    };
+    match account {
+        _ if cached => Verdict::Verify,
+        Some(account) if restored => maintain(secret, account, Some(Reason::Restored), settings),
+        Some(_) => delete(secret, Reason::AccountReplaced),
+        None if restored || !secret.has_token() => {
+            await_account(secret, settings.grace_period, now)
+        }
+        None => delete(secret, Reason::AccountMissing),
     }
 }
 
@@ -91,15 +118,58 @@ pub fn fits(data_bytes: usize, annotation_bytes: usize) -> bool {
     data_bytes <= 1024 * 1024 && annotation_bytes <= 256 * 1024
 }
 
-fn maintain(secret: &TokenSecret, account: &Account, settings: &Settings) -> Verdict {
+/// Whether the account with `uid` provably ended before the Secret was tied to it. A Secret that
+/// outlived its account is the opposite case, and must go.
+fn arrived_stale(
+    secret: &TokenSecret,
+    evidence: &Evidence,
+    live: Option<&Account>,
+    uid: &Uid,
+) -> bool {
+    let born = live.and_then(|account| account.created).zip(secret.created);
+    born.is_some_and(|(account, secret)| account < secret)
+        || evidence.born_with.as_ref() == Some(uid)
+        || evidence.ending == Some(Ending::BeforeBinding(uid.clone()))
+}
+
+/// Why a Secret that belongs to `account` may need another token than it has.
+fn occasion(secret: &TokenSecret, evidence: &Evidence, account: &Account) -> Option<Reason> {
+    let predecessor = secret.issued_to().filter(|uid| **uid != account.uid);
+    let genuine = evidence.signature == Signature::Valid;
+    if secret.reissue_requested {
+        // A token that works under the current key is not replaced, so it is first checked.
+        let current = evidence.signed_by_current_key && secret.issued_to() == Some(&account.uid);
+        if current && evidence.signature.rejection().is_none() {
+            genuine.then_some(Reason::ReissueRefused)
+        } else {
+            Some(Reason::Reissued)
+        }
+    } else {
+        predecessor
+            .filter(|uid| genuine && arrived_stale(secret, evidence, Some(account), uid))
+            .map(|_| Reason::Restored)
+    }
+}
+
+fn maintain(
+    secret: &TokenSecret,
+    account: &Account,
+    occasion: Option<Reason>,
+    settings: &Settings,
+) -> Verdict {
     let update = Update {
-        token: !secret.has_token,
+        token: match occasion {
+            Some(Reason::Reissued) => true,
+            Some(Reason::Restored) => secret.issued_to() != Some(&account.uid),
+            _ => !secret.has_token(),
+        },
         ca: settings.ca.is_some() && secret.ca != settings.ca,
         namespace: !secret.has_namespace,
+        occasion,
     };
     if update == Update::default() {
         Verdict::Leave
-    } else if secret.immutable {
+    } else if secret.immutable && (update.token || update.ca || update.namespace) {
         wait(Reason::Immutable)
     } else if update.token && account.terminating {
         wait(Reason::AccountTerminating)

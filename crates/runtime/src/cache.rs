@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Collection, Key, Resource,
+    Collection, Error, Key, Resource,
     object::{Facts, Object},
 };
 
@@ -46,8 +46,11 @@ pub enum Change<'a, F> {
     Relisted,
 }
 
+type Reader<F> = Box<dyn Fn(&str) -> Result<Object<F>, Error> + Send + Sync>;
+
 pub struct Cache<F> {
     collection: Collection,
+    reader: Reader<F>,
     entries: Mutex<BTreeMap<Key, Entry<F>>>,
     /// Why the first list has not ended yet.
     pending: watch::Sender<Option<String>>,
@@ -61,8 +64,17 @@ struct Entry<F> {
 
 impl<F: Facts> Cache<F> {
     pub fn new(collection: Collection) -> Self {
+        Self::with_reader(collection, F::read)
+    }
+
+    /// For facts that depend on more than the object.
+    pub fn with_reader(
+        collection: Collection,
+        reader: impl Fn(&str) -> Result<Object<F>, Error> + Send + Sync + 'static,
+    ) -> Self {
         Self {
             collection,
+            reader: Box::new(reader),
             entries: Mutex::default(),
             pending: watch::Sender::new(Some("the first list has not ended".into())),
             watching: AtomicBool::new(false),
@@ -71,6 +83,10 @@ impl<F: Facts> Cache<F> {
 
     pub fn get(&self, key: &Key) -> Option<Arc<Object<F>>> {
         self.entries.lock().get(key).map(|entry| entry.object.clone())
+    }
+
+    pub fn read(&self, json: &str) -> Result<Object<F>, Error> {
+        (self.reader)(json)
     }
 
     pub fn resource(&self) -> Resource {

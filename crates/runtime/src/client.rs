@@ -83,7 +83,7 @@ impl Request {
 }
 
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(Arc<Shared>, Option<Duration>);
 
 struct Shared {
     transport: Mutex<transport::Transport>,
@@ -105,14 +105,22 @@ impl Client {
         user_agent: &'static str,
         throttle: Option<Throttle>,
     ) -> Result<Self, ConnectionError> {
-        Ok(Self(Arc::new(Shared {
-            transport: Mutex::new(transport::build(connection)?),
-            host: connection.host(),
-            user_agent,
-            throttle,
-            server_clock: Mutex::default(),
-            rejected: AtomicBool::default(),
-        })))
+        Ok(Self(
+            Arc::new(Shared {
+                transport: Mutex::new(transport::build(connection)?),
+                host: connection.host(),
+                user_agent,
+                throttle,
+                server_clock: Mutex::default(),
+                rejected: AtomicBool::default(),
+            }),
+            None,
+        ))
+    }
+
+    /// Replaces the time that the server may take to answer.
+    pub fn with_timeout(self, timeout: Option<Duration>) -> Self {
+        Self(self.0, timeout)
     }
 
     /// Uses these credentials for every request from now on.
@@ -180,10 +188,11 @@ impl Client {
         self.turn().await;
         let request = Request::get(path);
         let summary = request.summary();
-        let body = within(LIST_TIMEOUT, &summary, self.send(request, &summary)).await?;
+        let patience = self.1.unwrap_or(LIST_TIMEOUT);
+        let body = within(patience, &summary, self.send(request, &summary)).await?;
         let chunks =
             body.into_data_stream().map_err(move |error| Error::unreachable(&summary, &error));
-        Ok(JsonStream::new(chunks.fuse().boxed(), quiet.unwrap_or_default() + LIST_TIMEOUT))
+        Ok(JsonStream::new(chunks.fuse().boxed(), quiet.unwrap_or_default() + patience))
     }
 
     async fn send(&self, request: Request, summary: &str) -> Result<Incoming, Error> {
@@ -232,7 +241,7 @@ impl Turn<'_> {
     pub async fn call(self, request: Request) -> Result<String, Error> {
         let summary = request.summary();
         let exchange = async { collect(self.0.send(request, &summary).await?, &summary).await };
-        let body = within(REQUEST_TIMEOUT, &summary, exchange).await?;
+        let body = within(self.0.1.unwrap_or(REQUEST_TIMEOUT), &summary, exchange).await?;
         String::from_utf8(body.into()).map_err(|_| Error::Unreadable { column: 0 })
     }
 }

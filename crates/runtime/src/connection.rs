@@ -29,11 +29,16 @@ pub struct ConnectionError {
 pub struct Source {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+    pub impersonate: Option<String>,
+    pub impersonate_groups: Vec<String>,
     /// Verifies the server for a Pod that was given a token but no `ca.crt`.
     pub pod_ca_file: Option<PathBuf>,
 }
 
 /// A source with every file that it names read in.
+#[derive(Clone)]
 pub struct Connection {
     pub(crate) config: kube::Config,
     pub(crate) origin: String,
@@ -88,6 +93,10 @@ impl Source {
             Origin::Pod { host, port } => self.pod_kubeconfig(host, port)?,
         };
         kubeconfig.current_context = self.context.clone().or(kubeconfig.current_context);
+        for context in kubeconfig.contexts.iter_mut().flat_map(|named| &mut named.context) {
+            context.cluster = self.cluster.clone().unwrap_or(std::mem::take(&mut context.cluster));
+            context.user = self.user.clone().or(context.user.take());
+        }
         let (cluster, mut user) = chosen(&mut kubeconfig)?;
         let ca = inline_ca(cluster)?;
         user.as_deref_mut().map(inline_credentials).transpose()?;
@@ -96,6 +105,10 @@ impl Source {
         let mut hasher = DefaultHasher::new();
         json!([cluster, user]).to_string().hash(&mut hasher);
         let mut config = kube::Config::try_from(kubeconfig).map_err(explain)?;
+        if self.impersonate.is_some() {
+            config.auth_info.impersonate = self.impersonate.clone();
+            config.auth_info.impersonate_groups = Some(self.impersonate_groups.clone());
+        }
         let url = &config.cluster_url;
         if !matches!(url.scheme_str(), Some("http" | "https")) {
             return Err("the cluster's server is no URL; write it as https://HOST:PORT".into());
@@ -144,6 +157,19 @@ impl Connection {
     /// False for a kubeconfig that came through a pipe.
     pub fn is_rereadable(&self) -> bool {
         self.rereadable
+    }
+
+    /// The context's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    /// The same connection, verifying the server with these DER certificates alone.
+    pub fn trusting(&self, certificates: Vec<Vec<u8>>) -> Self {
+        let mut connection = self.clone();
+        (connection.config.root_cert, connection.config.accept_invalid_certs) =
+            (Some(certificates), false);
+        connection
     }
 
     pub fn origin(&self) -> &str {

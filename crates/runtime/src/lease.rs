@@ -18,6 +18,7 @@ pub use authority::Authority;
 use parking_lot::Mutex;
 use prometheus::IntGaugeVec;
 use record::Record;
+use serde_json::{Map, Value};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
@@ -62,6 +63,8 @@ pub struct Elector {
     /// Another holder's last claim, and when it runs out. It outlives the Lease's deletion, of
     /// which that holder may know nothing.
     rival: Mutex<Option<(Record, Instant)>>,
+    /// Published on the Lease while we hold it.
+    annotations: Mutex<Map<String, Value>>,
     news: Notify,
     next_round: Arc<Mutex<Instant>>,
 }
@@ -70,6 +73,19 @@ pub struct Elector {
 pub fn export_status(name: &str, authority: &Authority) {
     let (gauge, authority) = (LEADING.with_label_values(&[name]), authority.clone());
     metrics::before_scrape(move || gauge.set(authority.is_held().into()));
+}
+
+/// What the holder of a Lease has announced, unless it has stopped renewing.
+pub async fn announcement(
+    client: &Client,
+    lease: &Key,
+    annotation: &str,
+) -> Result<Option<String>, Error> {
+    let record = client.get(LEASES, lease).await?.map(|json| Record::read(&json)).transpose()?;
+    let held = record.map(|record| record.facts).filter(|record| record.is_held_at(client.now()));
+    Ok(held.and_then(|record| {
+        Some(record.0["metadata"]["annotations"][annotation].as_str()?.to_owned())
+    }))
 }
 
 impl Elector {
@@ -82,13 +98,16 @@ impl Elector {
             authority,
             known: Mutex::default(),
             rival: Mutex::default(),
+            annotations: Mutex::default(),
             news: Notify::new(),
             next_round: Arc::new(Mutex::new(Instant::now())),
         }
     }
 
-    pub fn identity(&self) -> &str {
-        &self.identity
+    /// Tells whoever reads the Lease something about its holder, from the next renewal, which is now.
+    pub fn announce(&self, annotation: &str, value: &str) {
+        self.annotations.lock().insert(annotation.into(), value.into());
+        self.news.notify_one();
     }
 
     /// Fails when the election has stopped running. An unreachable API server is not that.
@@ -170,7 +189,11 @@ impl Elector {
                 return Ok(Some(expiry));
             }
             let sent = Instant::now();
-            if self.write(record.held_by(&self.identity, self.settings.lease_duration)).await? {
+            let mut claim = record.held_by(&self.identity, self.settings.lease_duration);
+            for (annotation, value) in self.annotations.lock().iter() {
+                claim.0["metadata"]["annotations"][annotation] = value.clone();
+            }
+            if self.write(claim).await? {
                 self.authority.extend_to(sent + self.settings.renew_deadline);
                 break;
             }

@@ -6,6 +6,7 @@
 
 pub mod cache;
 pub mod client;
+mod concurrency;
 pub mod connection;
 mod error;
 pub mod file;
@@ -18,6 +19,7 @@ mod resource;
 pub mod server;
 pub mod throttle;
 
+pub use concurrency::{for_each, offload_if};
 pub use error::{Error, Status};
 pub use resource::{Collection, Key, Resource};
 

@@ -43,7 +43,7 @@ pub struct Meta<'a, L = IgnoredAny, A = IgnoredAny> {
     pub uid: Text<'a>,
     pub resource_version: Text<'a>,
     creation_timestamp: Option<Text<'a>>,
-    deletion_timestamp: Option<IgnoredAny>,
+    deletion_timestamp: Option<Text<'a>>,
     pub labels: L,
     pub annotations: A,
 }
@@ -65,7 +65,11 @@ impl<L, A> Meta<'_, L, A> {
     }
 
     pub fn created(&self) -> Option<DateTime<Utc>> {
-        Some(DateTime::parse_from_rfc3339(self.creation_timestamp.as_ref()?).ok()?.to_utc())
+        time(self.creation_timestamp.as_ref()?)
+    }
+
+    pub fn deleted(&self) -> Option<DateTime<Utc>> {
+        time(self.deletion_timestamp.as_ref()?)
     }
 
     pub fn terminating(&self) -> bool {
@@ -83,8 +87,12 @@ impl<L, A> Meta<'_, L, A> {
     }
 }
 
+fn time(text: &str) -> Option<DateTime<Utc>> {
+    DateTime::parse_from_rfc3339(text).ok().map(|time| time.to_utc())
+}
+
 /// What a controller keeps of one kind of object.
-pub trait Facts: Sized {
+pub trait Facts: Sized + 'static {
     fn read(json: &str) -> Result<Object<Self>, Error>;
 
     /// Carries memory over from the previous version of the same object.
@@ -111,7 +119,7 @@ impl<F> Object<F> {
     }
 }
 
-/// For objects of which only the existence matters.
+#[cfg(test)]
 impl Facts for () {
     fn read(json: &str) -> Result<Object<Self>, Error> {
         Ok(Meta::of(json)?.with(()))

@@ -32,9 +32,13 @@ impl Key {
         Self::new(self.namespace(), name)
     }
 
-    /// Whether the API server would look this name up, rather than refuse it or read it as a path.
-    pub fn is_addressable(name: &str) -> bool {
-        !matches!(name, "" | "." | "..") && name.len() <= 253 && !name.contains(['/', '%'])
+    /// For names from outside. `None` if the API server would refuse one, or read it as a path.
+    pub fn addressable(namespace: &str, name: &str) -> Option<Self> {
+        let is_segment = |text: &str| {
+            !matches!(text, "." | "..") && text.len() <= 253 && !text.contains(['/', '%'])
+        };
+        (is_segment(namespace) && is_segment(name) && !name.is_empty())
+            .then(|| Self::new(namespace, name))
     }
 
     fn parts(&self) -> (&str, &str) {
@@ -106,6 +110,11 @@ impl Collection {
         self.with("fieldSelector", &format!("{field}={value}"))
     }
 
+    /// Takes a label selector as kubectl does. The API server checks its syntax.
+    pub fn with_labels(self, selector: &str) -> Self {
+        self.with("labelSelector", selector)
+    }
+
     fn with(mut self, parameter: &str, selector: &str) -> Self {
         self.selectors += &format!("&{parameter}={}", escape(selector));
         self
@@ -126,7 +135,11 @@ mod tests {
     fn a_name_stays_one_path_segment() {
         let path = THINGS.object_path(&Key::new("n", "a?x=y#é b"));
         assert_eq!(path, "/api/v1/namespaces/n/things/a%3Fx%3Dy%23%C3%A9%20b");
-        assert!(!["..", "a/b", "a%2F", ""].into_iter().any(Key::is_addressable));
+        assert!(
+            !["..", "a/b", "a%2F", ""]
+                .into_iter()
+                .any(|name| Key::addressable("n", name).is_some())
+        );
     }
 
     #[test]

@@ -1,19 +1,21 @@
 //! The command line: parsing, dispatch and exit codes.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use clap::{
-    Parser,
+    CommandFactory, Parser, Subcommand,
     error::{ContextKind, ErrorKind},
 };
 
-use crate::{flags::RunFlags, logging::escape_controls, run};
+use crate::{
+    commands::{Outcome, audit, check, inspect, reissue, run, signer},
+    flags::RunFlags,
+    output,
+};
 
 const EXIT_ERROR: u8 = 1;
 const EXIT_USAGE: u8 = 2;
+const EXIT_FINDINGS: u8 = 3;
 
 /// Runs Kubernetes' ServiceAccount controllers: default accounts, token Secrets, legacy-token
 /// tracking and clean-up, and the root CA.
@@ -21,9 +23,29 @@ const EXIT_USAGE: u8 = 2;
 /// Flags are spelled as in kube-controller-manager, with Go durations (90s, 1h30m) and booleans.
 #[derive(Parser)]
 #[command(name = sa_controllers::NAME, version, args_override_self = true, max_term_width = 100)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+
     #[command(flatten)]
     run: RunFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check, without changing anything, that the controllers would work with these flags
+    Check(Box<check::CheckFlags>),
+    /// List token Secrets: which work, and when the cleaner will take them
+    Audit(audit::AuditFlags),
+    /// Give token Secrets a new token from the current key
+    Reissue(reissue::ReissueFlags),
+    /// Explain and verify a ServiceAccount token read from standard input
+    Inspect(inspect::InspectFlags),
+    /// Sign tokens for kube-apiserver on a Unix socket (ExternalJWTSigner)
+    Signer(signer::SignerFlags),
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
 }
 
 /// Flags that parse, but cannot be used as given.
@@ -41,18 +63,41 @@ pub fn main() -> ExitCode {
         }
         Err(error) => Err(one_line(error).into()),
     };
-    outcome.unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "error: {}", escape_controls(&format!("{error:#}")));
-        ExitCode::from(if error.is::<Usage>() { EXIT_USAGE } else { EXIT_ERROR })
-    })
+    match outcome {
+        Ok(Outcome::Success) => ExitCode::SUCCESS,
+        Ok(Outcome::Incomplete) => EXIT_ERROR.into(),
+        Ok(Outcome::Findings) => EXIT_FINDINGS.into(),
+        Err(error) => {
+            output::remark(format!("error: {error:#}"));
+            if error.is::<Usage>() { EXIT_USAGE } else { EXIT_ERROR }.into()
+        }
+    }
 }
 
-fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
+fn execute(cli: Cli) -> anyhow::Result<Outcome> {
     // The API server is the limit long before one thread is, and one thread is the cheapest.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(run::run(cli.run)).map(|()| ExitCode::SUCCESS);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(8)
+        .build()?;
+    let outcome = match cli.command {
+        None => runtime.block_on(run::run(cli.run)),
+        Some(Command::Check(flags)) => runtime.block_on(check::run(*flags)),
+        Some(Command::Audit(flags)) => runtime.block_on(audit::run(flags)),
+        Some(Command::Reissue(flags)) => runtime.block_on(reissue::run(flags)),
+        Some(Command::Inspect(flags)) => runtime.block_on(inspect::run(flags)),
+        Some(Command::Signer(flags)) => runtime.block_on(signer::run(flags)),
+        Some(Command::Completion { shell }) => completion(shell),
+    };
     runtime.shutdown_background();
     outcome
+}
+
+fn completion(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), sa_controllers::NAME, &mut script);
+    output::results(|out| out.write_all(&script))?;
+    Ok(Outcome::Success)
 }
 
 fn one_line(mut error: clap::Error) -> Usage {

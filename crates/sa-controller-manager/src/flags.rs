@@ -1,25 +1,32 @@
 //! The flags of the controllers.
 
+mod connection;
 mod election;
-mod go;
+pub mod go;
 
 use std::{path::PathBuf, time::Duration};
 
 use chrono::TimeDelta;
-use clap::{Args, value_parser};
+use clap::{ArgAction, Args, value_parser};
+pub use connection::{ConnectionFlags, ScopeFlags};
 use election::ElectionFlags;
-pub use go::BindAddress;
-use sa_controllers::{Selection, Settings};
-use sa_runtime::{connection::Source, throttle::Throttle};
+pub use election::LeaseFlags;
+use sa_controllers::{DefaultAccount, Selection, Settings};
+use sa_external_signer::Endpoint;
+use sa_runtime::{connection::Source, lease, throttle::Throttle};
 
-use crate::{cli::Usage, logging::LogFlags};
+use crate::{cli::Usage, inputs::FlagFile, service::ServiceFlags};
 
 #[derive(Args)]
 pub struct RunFlags {
     /// The PEM key that signs tokens: RSA, or ECDSA on P-256, P-384 or P-521. The token controller
     /// needs it. Reloaded when it changes.
     #[arg(long, value_name = "FILE")]
-    pub service_account_private_key_file: Option<PathBuf>,
+    service_account_private_key_file: Option<PathBuf>,
+
+    /// Sign through an ExternalJWTSigner instead: its socket's path, or @name for an abstract socket.
+    #[arg(long, value_name = "SOCKET", conflicts_with = "service_account_private_key_file")]
+    pub service_account_signing_endpoint: Option<Endpoint>,
 
     /// The CA bundle to publish. Reloaded when it changes. [default: the CA that verifies the API
     /// server]
@@ -34,15 +41,13 @@ pub struct RunFlags {
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
     controllers: Vec<String>,
 
-    /// How long a token Secret that was never filled may wait for its ServiceAccount. 0 deletes it
+    /// How long a token Secret that is empty or restored may wait for its ServiceAccount. 0 deletes it
     /// at once, as kube-controller-manager does.
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = go::duration)]
     missing_service_account_grace_period: Duration,
 
-    /// How long an auto-generated token must go unused to be marked invalid, and again to be
-    /// deleted.
-    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = go::positive_duration)]
-    legacy_service_account_token_clean_up_period: Duration,
+    #[command(flatten)]
+    clean_up_period: CleanUpPeriod,
 
     /// Time between the cleaner's passes.
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = go::positive_duration)]
@@ -52,9 +57,19 @@ pub struct RunFlags {
     #[arg(long, value_name = "COUNT", default_value_t = 32, value_parser = value_parser!(u16).range(1..=1000))]
     concurrent_serviceaccount_token_syncs: u16,
 
-    /// Where /metrics, /healthz, /livez and /readyz are served. 0 turns them off.
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = go::bind_address)]
-    pub metrics_bind_address: BindAddress,
+    /// Sets automountServiceAccountToken on each new default account. [default: left unset]
+    #[arg(long, value_name = "BOOL", value_parser = go::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    default_service_account_automount: Option<bool>,
+
+    /// Image pull Secrets to list in each new default account.
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
+    default_service_account_image_pull_secrets: Vec<String>,
+
+    /// Log and count what would be done. Writes nothing, takes no Lease and needs no key.
+    #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    dry_run: bool,
 
     #[command(flatten)]
     pub connection: ConnectionFlags,
@@ -71,28 +86,20 @@ pub struct RunFlags {
     pub election: ElectionFlags,
 
     #[command(flatten)]
-    pub logging: LogFlags,
+    pub service: ServiceFlags,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "API server")]
-pub struct ConnectionFlags {
-    /// [default: $KUBECONFIG, else the Pod's credentials, else ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context to use. [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+pub struct CleanUpPeriod {
+    /// How long an auto-generated token must go unused to be marked invalid, and again to be
+    /// deleted.
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = go::positive_duration)]
+    legacy_service_account_token_clean_up_period: Duration,
 }
 
-impl ConnectionFlags {
-    pub fn source(&self) -> Source {
-        Source {
-            kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
-            ..Source::default()
-        }
+impl CleanUpPeriod {
+    pub fn get(&self) -> TimeDelta {
+        delta(self.legacy_service_account_token_clean_up_period)
     }
 }
 
@@ -105,11 +112,32 @@ impl RunFlags {
             .map_err(|problem| Usage(format!("--controllers: {problem}")))?;
         Ok(Settings {
             controllers,
+            dry_run: self.dry_run,
+            default_account: DefaultAccount {
+                automount: self.default_service_account_automount,
+                image_pull_secrets: self.default_service_account_image_pull_secrets.clone(),
+            },
             token_workers: self.concurrent_serviceaccount_token_syncs.into(),
             grace_period: delta(self.missing_service_account_grace_period),
-            clean_up_period: delta(self.legacy_service_account_token_clean_up_period),
+            clean_up_period: self.clean_up_period.get(),
             clean_up_interval: self.legacy_service_account_token_clean_up_interval,
         })
+    }
+
+    /// `None` if there is no election.
+    pub fn election(&self) -> Result<Option<lease::Settings>, Usage> {
+        Ok(self.election.settings()?.filter(|_| !self.dry_run))
+    }
+
+    pub fn key_file(&self) -> Option<FlagFile> {
+        Some(FlagFile::new(
+            "--service-account-private-key-file",
+            self.service_account_private_key_file.as_ref()?,
+        ))
+    }
+
+    pub fn ca_file(&self) -> Option<FlagFile> {
+        Some(FlagFile::new("--root-ca-file", self.root_ca_file.as_ref()?))
     }
 
     pub fn source(&self) -> Source {
@@ -123,11 +151,24 @@ impl RunFlags {
     }
 }
 
-fn delta(duration: Duration) -> TimeDelta {
+pub fn delta(duration: Duration) -> TimeDelta {
     TimeDelta::from_std(duration).unwrap_or(TimeDelta::nanoseconds(i64::MAX))
 }
 
 fn rate(text: &str) -> Result<f64, String> {
     let usable = |rate: &f64| rate.is_finite() && (*rate <= 0. || *rate >= 1.);
     text.parse().ok().filter(usable).ok_or("write a number of at least 1, or 0 for no limit".into())
+}
+
+pub fn object_name(text: &str) -> Result<String, String> {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    if text.len() <= 253 && text.split('.').all(is_label) {
+        Ok(text.to_owned())
+    } else {
+        Err("a name has lower-case letters, digits, '-' and '.', and starts and ends with a letter or digit".into())
+    }
 }

@@ -3,10 +3,10 @@
 //! Only this project's crates can log. Libraries print whole responses, tokens included, so no
 //! verbosity and no environment variable lets them through.
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
 use chrono::{SecondsFormat, Utc};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::{Map, Value};
 use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{
@@ -16,8 +16,9 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
+use crate::output::Format;
+
 #[derive(Args)]
-#[command(next_help_heading = "Logging")]
 pub struct LogFlags {
     /// How log lines are written.
     #[arg(long, value_name = "FORMAT", default_value = "text")]
@@ -26,12 +27,6 @@ pub struct LogFlags {
     /// Verbosity: 0 logs what happens to credentials, 2 every write, 4 every request.
     #[arg(short, long, value_name = "LEVEL", default_value_t = 0)]
     v: u32,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 impl LogFlags {
@@ -119,14 +114,4 @@ impl tracing::field::Visit for Fields {
             name => self.others.push((name, format!("{value:?}"))),
         }
     }
-}
-
-/// Keeps text that came from outside on one line, and from steering the terminal.
-pub fn escape_controls(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
-    }
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
 }

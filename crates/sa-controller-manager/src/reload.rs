@@ -5,18 +5,17 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
-    path::Path,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use anyhow::Result;
 use prometheus::{IntCounterVec, IntGaugeVec};
-use sa_jwt::{CaBundle, SigningKey};
+use sa_jwt::CaBundle;
 use sa_runtime::{client::Client, connection::Source, metrics};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 
-use crate::inputs;
+use crate::inputs::{self, FlagFile};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -36,16 +35,30 @@ type Step = Box<dyn FnMut() + Send>;
 pub struct Reloader(Vec<Step>);
 
 impl Reloader {
-    pub fn key(&mut self, path: &Path, key: watch::Sender<Arc<SigningKey>>) {
-        self.file("key", path, inputs::read_key, move |path, bytes| {
-            let new = inputs::parse_key(path, bytes)?;
-            Ok(key.send_replace(new.clone()).id() != new.id())
-        });
+    /// Calls `adopt` with the contents of all the files when any has changed. It tells whether that
+    /// made a difference.
+    pub fn files(
+        &mut self,
+        name: &'static str,
+        files: Vec<FlagFile>,
+        adopt: impl Fn(&[Vec<u8>]) -> Result<bool> + Send + 'static,
+    ) {
+        // A pipe can be read only once.
+        if files.iter().all(|file| file.path.is_file()) {
+            let mut tracker = Tracker::new(name);
+            self.0.push(Box::new(move || {
+                tracker.offer(
+                    files.iter().map(FlagFile::read).collect::<Result<Vec<_>>>(),
+                    hash,
+                    |contents| adopt(&contents),
+                );
+            }));
+        }
     }
 
-    pub fn ca(&mut self, path: &Path, ca: watch::Sender<Option<Arc<CaBundle>>>) {
-        self.file("ca", path, inputs::read_ca, move |path, bytes| {
-            Ok(publish(&ca, inputs::parse_ca(path, bytes)?))
+    pub fn ca(&mut self, file: FlagFile, ca: watch::Sender<Option<Arc<CaBundle>>>) {
+        self.files("ca", vec![file.clone()], move |contents| {
+            Ok(publish(&ca, file.parse(&contents[0], CaBundle::parse)?))
         });
     }
 
@@ -94,25 +107,10 @@ impl Reloader {
             .await?;
         }
     }
-
-    fn file(
-        &mut self,
-        name: &'static str,
-        path: &Path,
-        read: fn(&Path) -> Result<Vec<u8>>,
-        adopt: impl Fn(&Path, &[u8]) -> Result<bool> + Send + 'static,
-    ) {
-        // A pipe can be read only once.
-        if path.is_file() {
-            let (mut tracker, path) = (Tracker::new(name), path.to_owned());
-            self.0.push(Box::new(move || {
-                tracker.offer(read(&path), hash, |bytes| adopt(&path, &bytes))
-            }));
-        }
-    }
 }
 
-fn publish(ca: &watch::Sender<Option<Arc<CaBundle>>>, new: Arc<CaBundle>) -> bool {
+fn publish(ca: &watch::Sender<Option<Arc<CaBundle>>>, new: CaBundle) -> bool {
+    let new = Arc::new(new);
     ca.send_if_modified(|current| current.replace(new.clone()) != Some(new))
 }
 

@@ -145,6 +145,17 @@ impl ControlPlane {
                 "--service-account-signing-key-file=sa.key",
             ]),
         };
+        // What later releases have on by default.
+        let gates = [
+            (29..30, "ServiceAccountTokenJTI=true,ServiceAccountTokenNodeBindingValidation=true"),
+            (29..31, "ServiceAccountTokenNodeBinding=true"),
+            (32..34, "ExternalServiceAccountTokenSigner=true"),
+        ];
+        let gates = gates.iter().filter(|(minors, _)| minors.contains(&tools::kubernetes_minor()));
+        command.arg(format!(
+            "--feature-gates={}",
+            Vec::from_iter(gates.map(|(_, gates)| *gates)).join(",")
+        ));
         if self.options.audit {
             command.args([
                 "--audit-policy-file=audit.json",
@@ -181,9 +192,34 @@ impl ControlPlane {
         }
     }
 
+    /// Removes a namespace and what it holds, which is otherwise the namespace controller's job.
+    pub fn remove_namespace(&self, namespace: &str) {
+        use crate::api::{ACCOUNTS, CONFIG_MAPS, NAMESPACES, PODS, SECRETS};
+        self.api.request("DELETE", &NAMESPACES.path("", namespace), &Value::Null);
+        for kind in [SECRETS, ACCOUNTS, CONFIG_MAPS, PODS] {
+            self.api.must("DELETE", &kind.path(namespace, ""), &json!({ "gracePeriodSeconds": 0 }));
+            for held in self.api.list(kind, namespace, "") {
+                let released = json!({ "metadata": { "finalizers": null } });
+                self.api.request(
+                    "PATCH",
+                    &kind.path(namespace, crate::objects::name(&held)),
+                    &released,
+                );
+            }
+        }
+        self.api.request(
+            "PUT",
+            &(NAMESPACES.path("", namespace) + "/finalize"),
+            &crate::objects::named(namespace),
+        );
+    }
+
     /// Whether the controllers' account has a permission.
     pub fn allows(&self, attributes: &Value) -> bool {
-        let user = format!("system:serviceaccount:kube-system:{ACCOUNT}");
+        self.allows_user(&format!("system:serviceaccount:kube-system:{ACCOUNT}"), attributes)
+    }
+
+    pub fn allows_user(&self, user: &str, attributes: &Value) -> bool {
         let review = json!({ "spec": { "user": user, "resourceAttributes": attributes } });
         self.api.create(Kind("authorization.k8s.io/v1", "subjectaccessreviews"), "", &review)["status"]
             ["allowed"]
@@ -226,13 +262,6 @@ impl ControlPlane {
 
     pub fn audit_from_now(&self) -> AuditLog {
         AuditLog::from_now(self.path("audit.log"))
-    }
-
-    /// The server's minor version: 34 for 1.34.
-    pub fn minor_version(&self) -> u32 {
-        crate::objects::text(&self.api.must("GET", "/version", &Value::Null)["minor"])
-            .parse()
-            .expect("a number")
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

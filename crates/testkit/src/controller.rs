@@ -16,6 +16,19 @@ use crate::{
     tools, wait,
 };
 
+/// An election quick enough to wait out.
+pub const QUICK_LEASE: [&str; 3] = [
+    "--leader-elect-lease-duration=3s",
+    "--leader-elect-renew-deadline=2s",
+    "--leader-elect-retry-period=300ms",
+];
+
+/// A Secret's creation time cannot be backdated, so the year is shortened instead.
+pub const QUICK_CLEANER: [&str; 2] = [
+    "--legacy-service-account-token-clean-up-period=1s",
+    "--legacy-service-account-token-clean-up-interval=300ms",
+];
+
 pub struct Controller {
     process: Process,
     pub port: u16,
@@ -37,7 +50,11 @@ impl Controller {
 
     /// Starts it on its defaults plus `flags`, and waits until it is ready.
     pub fn start(plane: &ControlPlane, flags: &[&str]) -> Self {
-        Self::spawn(tools::product().args(Self::flags(plane, plane.port)).args(flags)).ready()
+        Self::launch(plane, plane.port, flags).ready()
+    }
+
+    pub fn launch(plane: &ControlPlane, port: u16, flags: &[&str]) -> Self {
+        Self::spawn(tools::product().args(Self::flags(plane, port)).args(flags))
     }
 
     pub fn spawn(command: &mut Command) -> Self {
@@ -63,6 +80,13 @@ impl Controller {
     pub fn leading(self) -> Self {
         wait::until("the controller to lead", || self.is_leading());
         self
+    }
+
+    /// Stops it as a kubelet would.
+    #[track_caller]
+    pub fn stop(mut self) {
+        self.signal(crate::process::Signal::TERM);
+        assert!(self.wait().success(), "it did not stop cleanly");
     }
 
     pub fn is_leading(&self) -> bool {
@@ -100,6 +124,30 @@ impl Controller {
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
         wait::until(&format!("a log line with {text:?}"), || self.output().contains(text));
+    }
+}
+
+/// Whatever else a test is about, no credential may have reached the log.
+impl Drop for Controller {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_no_credential(&self.output());
+        }
+    }
+}
+
+/// Looks for the start of a JWT or of a private key, plain or in base64.
+#[track_caller]
+pub fn assert_no_credential(text: &str) {
+    for start in [
+        "eyJhbGci",
+        "eyJpc3Mi",
+        "ZXlKaGJHY2",
+        "PRIVATE KEY-----",
+        "IBADANBgkqhkiG9w0",
+        "AgEAMBMGByqGSM49",
+    ] {
+        assert!(!text.contains(start), "a credential was shown: {start}...");
     }
 }
 

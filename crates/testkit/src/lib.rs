@@ -7,6 +7,7 @@ pub mod api;
 pub mod audit;
 pub mod control_plane;
 pub mod controller;
+pub mod history;
 pub mod objects;
 pub mod pki;
 pub mod process;

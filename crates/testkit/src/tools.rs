@@ -53,3 +53,32 @@ pub fn stdout(command: &mut Command) -> String {
     assert!(output.status.success(), "{command:?}: {}\n{out}{err}", output.status);
     out.into_owned()
 }
+
+/// The pinned kube-apiserver's minor version: 34 for 1.34.
+pub fn kubernetes_minor() -> u32 {
+    static MINOR: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| {
+        let version = stdout(tool("kube-apiserver").arg("--version"));
+        version.split('.').nth(1).and_then(|minor| minor.parse().ok()).expect("a version")
+    });
+    *MINOR
+}
+
+/// The chart's manifests, as release `sa-controller-manager` in kube-system.
+pub fn render_chart(arguments: &[&str]) -> String {
+    let mut helm = tool("helm");
+    helm.args(["template", "sa-controller-manager", "--namespace=kube-system"]).arg(chart());
+    stdout(helm.args(arguments))
+}
+
+/// The chart's default account and permissions.
+pub fn chart_rbac() -> String {
+    render_chart(&[
+        "--set=signingKey.existingSecret=keys",
+        "-s=templates/serviceaccount.yaml",
+        "-s=templates/rbac.yaml",
+    ])
+}
+
+pub fn chart() -> PathBuf {
+    repository().join("charts/sa-controller-manager")
+}

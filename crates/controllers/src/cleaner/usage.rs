@@ -1,15 +1,11 @@
 //! Live evidence of which tokens a namespace uses. Pods and workloads are read, never watched.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::future::{try_join, try_join_all};
+use futures::future::try_join;
 use parking_lot::Mutex;
 use sa_policy::Account;
-use sa_runtime::{Error, Key, Resource, client::Client, object::Facts};
+use sa_runtime::{Error, Key, client::Client, object::Facts};
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
@@ -23,16 +19,16 @@ const SHELF_LIFE: Duration = Duration::from_secs(5);
 pub(crate) struct Usage {
     /// Only those that list a Secret.
     pub accounts: HashMap<Key, Account>,
-    pub referenced: HashSet<Key>,
+    pub referenced: pod_spec::References,
 }
 
 impl Usage {
-    /// All or nothing: a partial reading would make a token in use look unused.
-    pub async fn read(client: &Client, namespace: &str) -> Result<Self, Error> {
-        let references = api::POD_SPEC_HOLDERS.map(|holder| references(client, holder, namespace));
-        let (accounts, references) =
-            try_join(accounts(client, namespace), try_join_all(references)).await?;
-        Ok(Self { accounts, referenced: references.into_iter().flatten().collect() })
+    async fn read(client: &Client, namespace: &str) -> Result<Self, Error> {
+        let lists = api::POD_SPEC_HOLDERS.map(|holder| holder.all().within(namespace));
+        let (accounts, referenced) =
+            try_join(accounts(client, namespace), pod_spec::references(client, &lists, |_| true))
+                .await?;
+        Ok(Self { accounts, referenced })
     }
 }
 
@@ -47,19 +43,6 @@ async fn accounts(client: &Client, namespace: &str) -> Result<HashMap<Key, Accou
     };
     client.list(&api::ACCOUNTS.all().within(namespace), keep).await?;
     Ok(accounts)
-}
-
-async fn references(
-    client: &Client,
-    holder: Resource,
-    namespace: &str,
-) -> Result<HashSet<Key>, Error> {
-    let mut secrets = HashSet::new();
-    let keep = |json: &str| {
-        pod_spec::visit_secrets(json, |namespace, name| secrets.extend([Key::new(namespace, name)]))
-    };
-    client.list(&holder.all().within(namespace), keep).await?;
-    Ok(secrets)
 }
 
 type Reading = OnceCell<(Instant, Result<Arc<Usage>, Error>)>;

@@ -1,10 +1,49 @@
 //! Every place where a Pod, or a workload's template for one, can name a Secret.
 
-use sa_runtime::{Error, object::Text};
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use sa_runtime::{Collection, Error, Key, client::Client, object::Text};
 use serde::Deserialize;
 
-/// Calls `each` with the namespace and name of every Secret that the object refers to.
-pub(crate) fn visit_secrets(json: &str, mut each: impl FnMut(&str, &str)) -> Result<(), Error> {
+/// For each Secret, the first few objects that name it, as `Kind/name`.
+pub(crate) type References = HashMap<Key, Vec<String>>;
+
+const MOST_HOLDERS: usize = 10;
+
+/// All or nothing: a partial reading would make a token in use look unused.
+pub(crate) async fn references(
+    client: &Client,
+    lists: &[Collection],
+    wanted: impl Fn(&Key) -> bool,
+) -> Result<References, Error> {
+    let found = Mutex::new(References::new());
+    let note = |kind: &str, holder: &Metadata<'_>, secret: &str| {
+        let secret = Key::new(&holder.namespace, secret);
+        if wanted(&secret) {
+            let (mut found, holder) = (found.lock(), format!("{kind}/{}", &*holder.name));
+            let holders = found.entry(secret).or_default();
+            if let Err(at) = holders.binary_search(&holder) {
+                holders.insert(at, holder);
+                holders.truncate(MOST_HOLDERS);
+            }
+        }
+    };
+    let read = |list: &'_ Collection| {
+        let (list, note) = (list.clone(), &note);
+        async move {
+            client
+                .list(&list, |json| {
+                    visit_secrets(json, |holder, secret| note(list.resource.kind, holder, secret))
+                })
+                .await
+        }
+    };
+    sa_runtime::for_each(lists, read, drop).await?;
+    Ok(found.into_inner())
+}
+
+fn visit_secrets(json: &str, mut each: impl FnMut(&Metadata<'_>, &str)) -> Result<(), Error> {
     let holder: Holder<'_> = serde_json::from_str(json)?;
     let mut spec = &holder.spec;
     while let Some(inner) = spec.template.as_ref().or(spec.job_template.as_ref()) {
@@ -15,7 +54,7 @@ pub(crate) fn visit_secrets(json: &str, mut each: impl FnMut(&str, &str)) -> Res
         .chain(containers.into_iter().flatten().flatten().flat_map(Container::references))
         .chain(spec.volumes.iter().flatten().flat_map(Volume::references));
     for name in references.filter_map(|reference| reference.name.as_ref()) {
-        each(&holder.metadata.namespace, name);
+        each(&holder.metadata, name);
     }
     Ok(())
 }
@@ -31,7 +70,7 @@ macro_rules! wire {
 
 wire! {
     Holder { metadata: Metadata<'a>, spec: Spec<'a> }
-    Metadata { namespace: Text<'a> }
+    Metadata { namespace: Text<'a>, name: Text<'a> }
     Template { spec: Spec<'a> }
     Spec {
         template: Option<Box<Template<'a>>>,

@@ -7,14 +7,19 @@ use std::sync::{
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use parking_lot::Mutex;
-use sa_policy::{CaDigest, TokenSecret, date::DateLabel};
+use sa_jwt::{Jws, Payload};
+use sa_policy::{CaDigest, Claims, Token, TokenSecret, date::DateLabel, health::Home};
 use sa_runtime::{
     Error, Key,
     object::{self, Facts, Meta, Object, Text},
 };
 use serde::Deserialize;
 
-use crate::tokens::History;
+use crate::{
+    api,
+    tokens::History,
+    verifier::{Signed, Verifier},
+};
 
 /// Room for some 40,000 ordinary Secrets. Beyond it, a fill costs a GET as well.
 const BODY_BUDGET: usize = 16 * 1024 * 1024;
@@ -23,6 +28,8 @@ static BODY_BYTES: AtomicUsize = AtomicUsize::new(0);
 pub(crate) struct SecretFacts {
     pub secret: TokenSecret,
     pub account: Option<Key>,
+    /// `None` while there is no token.
+    pub signed: Option<Signed>,
     /// Kept only while there is no token, so that the fill is a single request.
     pub body: Option<Body>,
     /// Shared by all versions of this Secret.
@@ -58,6 +65,8 @@ struct Annotations<'a> {
     uid: Text<'a>,
     #[serde(borrow, rename = "sa-controller-manager/keep")]
     keep: Text<'a>,
+    #[serde(borrow, rename = "sa-controller-manager/reissue")]
+    reissue: Option<Text<'a>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,29 +81,107 @@ struct Data<'a> {
 
 impl Facts for SecretFacts {
     fn read(json: &str) -> Result<Object<Self>, Error> {
-        let Wire { metadata, data, immutable } = serde_json::from_str(json)?;
-        let Annotations { account, uid, keep } = &metadata.annotations;
-        let account = Key::is_addressable(account).then(|| Key::new(&metadata.namespace, account));
-        let has = |value: &Option<Text<'_>>| value.as_ref().is_some_and(|value| !value.is_empty());
-        let secret = TokenSecret {
-            account_name_invalid: account.is_none(),
-            bound_to: (!uid.is_empty()).then(|| (**uid).into()),
-            created: metadata.created(),
-            terminating: metadata.terminating(),
-            immutable,
-            has_token: has(&data.token),
-            has_namespace: has(&data.namespace),
-            ca: data.ca.and_then(|ca| digest(&ca)),
-            last_used: DateLabel::read(metadata.labels.last_used.as_deref()),
-            invalid_since: DateLabel::read(metadata.labels.invalid_since.as_deref()),
-            keep: keep.trim().eq_ignore_ascii_case("true"),
-        };
-        let body = if secret.has_token { None } else { Body::keep(json) };
-        Ok(metadata.with(Self { secret, account, body, history: Arc::default() }))
+        Self::read_with(json, &Verifier::default(), false)
     }
 
     fn inherit(&mut self, previous: &Self) {
         self.history = previous.history.clone();
+    }
+}
+
+impl SecretFacts {
+    /// With `verify`, the signature is checked before the token's bytes are dropped.
+    pub fn read_with(json: &str, verifier: &Verifier, verify: bool) -> Result<Object<Self>, Error> {
+        let Wire { metadata, data, immutable } = serde_json::from_str(json)?;
+        let Annotations { account, uid, keep, reissue } = &metadata.annotations;
+        let bound_to = (!uid.is_empty()).then(|| Arc::<str>::from(&**uid));
+
+        let bytes = data.token();
+        let jws = str::from_utf8(&bytes).ok().and_then(Jws::parse);
+        let signed = (!bytes.is_empty()).then(|| verifier.note(&bytes, jws.as_ref(), verify));
+        let token = match jws.map(|jws| jws.payload()) {
+            None if bytes.is_empty() => Token::Empty,
+            Some(Payload::Legacy(claims)) => {
+                classify(claims, [&metadata.namespace, &metadata.name, account], bound_to.as_ref())
+            }
+            Some(Payload::Bound(_) | Payload::Other) => Token::OtherKind,
+            None | Some(Payload::Malformed) => Token::Malformed,
+        };
+        let account = Key::addressable(&metadata.namespace, account);
+        let secret = TokenSecret {
+            account_name_invalid: account.is_none(),
+            bound_to,
+            created: metadata.created(),
+            terminating: metadata.terminating(),
+            immutable,
+            token,
+            has_namespace: data.namespace.is_some_and(|namespace| !namespace.is_empty()),
+            ca: data.ca.and_then(|ca| digest(&ca)),
+            last_used: DateLabel::read(metadata.labels.last_used.as_deref()),
+            invalid_since: DateLabel::read(metadata.labels.invalid_since.as_deref()),
+            keep: keep.trim().eq_ignore_ascii_case("true"),
+            reissue_requested: (reissue.as_ref().zip(signed.as_ref())).is_some_and(
+                |(request, signed)| **request == api::reissue_request(signed.fingerprint),
+            ),
+        };
+        let body = if secret.has_token() { None } else { Body::keep(json) };
+        Ok(metadata.with(Self { secret, account, signed, body, history: Arc::default() }))
+    }
+
+    pub fn is_legacy(&self) -> bool {
+        matches!(self.secret.token, Token::Own { .. } | Token::Foreign(_))
+    }
+
+    /// The Secret and the account that its token names. `own` is this Secret's key.
+    pub fn named_by_token(&self, own: &Key) -> Option<(Key, Key)> {
+        match &self.secret.token {
+            Token::Own { .. } => Some((own.clone(), self.account.clone()?)),
+            Token::Foreign(claims) => Key::addressable(&claims.namespace, &claims.secret)
+                .zip(Key::addressable(&claims.namespace, &claims.account)),
+            _ => None,
+        }
+    }
+
+    /// This Secret, as the one that `token` names.
+    pub fn as_home_of(&self, token: Option<&Signed>) -> Home<'_> {
+        let same = |(own, other): (&Signed, &Signed)| own.fingerprint == other.fingerprint;
+        Home {
+            secret: &self.secret,
+            holds_the_token: self.signed.as_ref().zip(token).is_some_and(same),
+        }
+    }
+}
+
+/// The token in a Secret, for the rare steps that must show it to the API server.
+pub fn token_in(json: &str) -> Result<String, Error> {
+    Ok(String::from_utf8_lossy(&serde_json::from_str::<Wire<'_>>(json)?.data.token()).into())
+}
+
+/// `None` if the Secret has no token.
+pub fn fingerprint_in(json: &str) -> Result<Option<u128>, Error> {
+    Ok(SecretFacts::read(json)?.facts.signed.map(|signed| signed.fingerprint))
+}
+
+impl Data<'_> {
+    fn token(&self) -> Vec<u8> {
+        self.token.as_ref().and_then(|token| BASE64.decode(&**token).ok()).unwrap_or_default()
+    }
+}
+
+fn classify(claims: sa_jwt::Claims, own_names: [&str; 3], bound_to: Option<&Arc<str>>) -> Token {
+    let sa_jwt::Claims { namespace, secret, account, account_uid, .. } = claims;
+    let account_uid = bound_to
+        .filter(|uid| ***uid == account_uid)
+        .map_or_else(|| account_uid.as_str().into(), Arc::clone);
+    if [&namespace, &secret, &account] == own_names {
+        Token::Own { account_uid }
+    } else {
+        Token::Foreign(Box::new(Claims {
+            namespace: namespace.into(),
+            secret: secret.into(),
+            account: account.into(),
+            account_uid,
+        }))
     }
 }
 
@@ -148,6 +235,6 @@ mod tests {
 
     #[test]
     fn a_cached_secret_stays_small() {
-        assert!(size_of::<Object<SecretFacts>>() <= 192);
+        assert!(size_of::<Object<SecretFacts>>() <= 256);
     }
 }

@@ -20,6 +20,11 @@ impl Edit<'_> {
     pub fn apply(self, json: &str) -> Result<Option<Value>, Error> {
         let mut secret = object::editable(json)?;
         secret["metadata"]["annotations"][api::UID_ANNOTATION] = self.account_uid.into();
+        if let (Some(_), Some(annotations)) =
+            (self.update.occasion, secret["metadata"]["annotations"].as_object_mut())
+        {
+            annotations.remove(api::REISSUE_ANNOTATION);
+        }
         let namespace = secret["metadata"]["namespace"].as_str().map(str::to_owned);
         let data = [
             ("token", self.token.as_ref().map(Token::expose)),

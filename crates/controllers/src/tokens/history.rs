@@ -5,11 +5,16 @@ use sa_runtime::cache::Seen;
 
 #[derive(Default)]
 pub(crate) struct History {
-    /// The resourceVersion at which it went from empty and unbound to filled.
-    pub filled_at: Option<u64>,
+    /// The resourceVersion at which it was seen being tied to an account's UID.
+    pub bound_at: Option<u64>,
+    pub born_with: Option<Uid>,
     pub account_end: Option<Box<AccountEnd>>,
     /// Why it waits, as last reported.
     pub waiting: Option<Reason>,
+    /// What is wrong with its token, as last reported.
+    pub finding: Option<Reason>,
+    /// The cleaner's last look found no Pod or template that names it.
+    pub unreferenced: bool,
 }
 
 pub(crate) struct AccountEnd {
@@ -24,8 +29,8 @@ impl History {
     /// worst outcome is that a Secret is treated as if it had been created empty.
     pub fn ending(&self) -> Option<Ending> {
         let AccountEnd { uid, version, seen } = self.account_end.as_deref()?;
-        if version.zip(self.filled_at).is_some_and(|(ended, filled)| ended < filled) {
-            Some(Ending::BeforeFill(uid.clone()))
+        if version.zip(self.bound_at).is_some_and(|(ended, bound)| ended < bound) {
+            Some(Ending::BeforeBinding(uid.clone()))
         } else {
             (*seen == Seen::Watched).then(|| Ending::Deleted(uid.clone()))
         }

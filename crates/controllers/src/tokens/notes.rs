@@ -27,7 +27,25 @@ pub(super) fn waiting(reason: Reason, account: &str, deadline: Option<Time>) -> 
              Add its public half to kube-apiserver's --service-account-key-file, or give \
              sa-controller-manager a trusted key."
             .into(),
+        Reason::SignerUnavailable => "The external signer cannot be reached or does not sign. \
+             This Secret will be filled once it does; sa-controller-manager's log has the cause."
+            .into(),
         other => other.to_string(),
+    }
+}
+
+pub(super) fn renewed(occasion: Reason, account: &str) -> String {
+    match occasion {
+        Reason::Restored => format!(
+            "This Secret arrived with the identity of an earlier ServiceAccount {account:?}, as after a restore. \
+             It now holds a token for the current one; copies of an earlier token do not work."
+        ),
+        Reason::ReissueRefused => {
+            "The token works and is under the current key, so it was not reissued. \
+             To revoke it, delete the Secret."
+                .into()
+        }
+        _ => "The token was replaced on request. Copies of the earlier one no longer work.".into(),
     }
 }
 

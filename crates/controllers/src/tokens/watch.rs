@@ -29,7 +29,11 @@ impl Tokens<'_> {
             by_account.extend(after);
         }
         if let Change::Stored { before, after, seen } = *change {
-            before.inspect(|before| self.witness(before, after, seen));
+            match before {
+                Some(before) => self.witness_change(before, after, seen),
+                None if seen == Seen::Watched => self.witness_creation(after),
+                None => {}
+            }
             self.consider(after.key.clone(), seen);
         }
     }
@@ -58,29 +62,50 @@ impl Tokens<'_> {
                     history.account_end = Some(Box::new(end));
                 }
                 Some(_) => {}
-                // It is back: an old list, or a restore of etcd.
-                None => drop(history.account_end.take_if(|end| end.uid == account.uid)),
+                None => {
+                    // It may even be back, after an old list or a restore of etcd.
+                    history.account_end.take_if(|end| end.uid == account.uid);
+                    history.born_with.take_if(|uid| *uid == account.uid);
+                }
             }
             drop(history);
             self.consider(key, seen);
         }
     }
 
-    fn witness(&self, before: &Object<SecretFacts>, after: &Object<SecretFacts>, seen: Seen) {
+    fn witness_creation(&self, created: &Object<SecretFacts>) {
+        let SecretFacts { secret, history, .. } = &created.facts;
+        let Some(uid) = secret.bound_to.as_ref().or(secret.issued_to()) else { return };
+        let exists = self
+            .context
+            .caches
+            .account_of(&created.facts)
+            .is_some_and(|account| account.uid == *uid);
+        let mut history = history.lock();
+        (history.bound_at, history.born_with) =
+            (created.version.parse().ok(), (!exists).then(|| uid.clone()));
+    }
+
+    fn witness_change(
+        &self,
+        before: &Object<SecretFacts>,
+        after: &Object<SecretFacts>,
+        seen: Seen,
+    ) {
         let (old, new, ca) = (&before.facts.secret, &after.facts.secret, self.context.ca_digest());
         if ca.is_some() && old.ca == ca && new.ca != ca {
             self.context.fights.reverted(api::SECRETS, &after.key);
         }
         let mut history = after.facts.history.lock();
-        if seen == Seen::Watched && !old.has_token && old.bound_to.is_none() && new.has_token {
-            history.filled_at = after.version.parse().ok();
+        if seen == Seen::Watched && !old.has_token() && old.bound_to.is_none() && new.has_token() {
+            history.bound_at = after.version.parse().ok();
         }
         if before.facts.account != after.facts.account {
-            (history.account_end, history.waiting) = (None, None);
+            (history.account_end, history.born_with, history.waiting) = (None, None, None);
         }
     }
 
-    fn secrets_naming(&self, account: &Key) -> Vec<Key> {
+    pub fn secrets_naming(&self, account: &Key) -> Vec<Key> {
         let by_account = self.by_account.lock();
         let from = by_account.range((account.clone(), Key::new("", ""))..);
         from.take_while(|(named, _)| named == account).map(|(_, secret)| secret.clone()).collect()

@@ -3,7 +3,7 @@
 use sa_policy::Reason;
 use sa_runtime::Key;
 
-use crate::metrics::{DELETED, ISSUED, MARKED, PLAIN, WRITES};
+use crate::metrics::{DELETED, DRY_RUN, ISSUED, MARKED, PLAIN, WRITES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -19,7 +19,7 @@ pub(crate) enum Action {
 
 impl Action {
     /// A series that appears with its first increment hides that increment from `increase()`.
-    pub(super) fn export_zeroes() {
+    pub(super) fn export_zeroes(dry_run: bool) {
         use Action::*;
         let others = [
             CreateAccount,
@@ -30,11 +30,28 @@ impl Action {
             MarkToken,
             RemoveReferences,
         ];
-        Reason::DELETIONS
-            .map(DeleteToken)
-            .into_iter()
-            .chain(others)
-            .for_each(|action| action.count(0));
+        Reason::DELETIONS.map(DeleteToken).into_iter().chain(others).for_each(|action| {
+            action.count(0);
+            if dry_run {
+                DRY_RUN.with_label_values(&[action.label_and_message().0]);
+            }
+        });
+    }
+
+    pub(super) fn rehearse(self, key: &Key) {
+        let (action, _) = self.label_and_message();
+        DRY_RUN.with_label_values(&[action]).inc();
+        let reason = match self {
+            Self::DeleteToken(reason) => Some(tracing::field::display(reason)),
+            _ => None,
+        };
+        tracing::info!(
+            action,
+            namespace = key.namespace(),
+            name = key.name(),
+            reason,
+            "dry run: would write"
+        );
     }
 
     /// What happens to a credential is always logged; routine upkeep from `-v=2`.
@@ -71,7 +88,7 @@ impl Action {
                 ("start_tracking", "set the date from which legacy token use is tracked")
             }
             Self::IssueToken => ("issue_token", "issued a token"),
-            Self::UpdateSecret => ("update_secret", "updated a token Secret's CA or namespace"),
+            Self::UpdateSecret => ("update_secret", "updated a token Secret, keeping its token"),
             Self::MarkToken => ("mark_token", "marked a legacy token invalid"),
             Self::DeleteToken(_) => ("delete_token", "deleted a token Secret"),
             Self::RemoveReferences => {

@@ -72,9 +72,10 @@ impl Events {
         }
     }
 
+    /// Logs each Event, and records it too if there is a way to `send` it.
     pub async fn deliver<Sent: Future<Output = Result<String, Error>>>(
         &self,
-        send: impl Fn(Request) -> Sent,
+        send: Option<impl Fn(Request) -> Sent>,
     ) -> Infallible {
         loop {
             let next = self.pending.lock().pop_front();
@@ -85,7 +86,8 @@ impl Events {
             self.pace.wait().await;
             let Event { subject: Subject { resource, key, .. }, reason, note, .. } = &event;
             let (kind, namespace, name) = (resource.kind, key.namespace(), key.name());
-            tracing::warn!(kind, namespace, name, %reason, note, "reported an Event");
+            tracing::warn!(kind, namespace, name, %reason, note, "needs attention");
+            let Some(send) = &send else { continue };
             let result = match async { send(event.request()?).await }.await {
                 Err(error) if error.code() != Some(409) => {
                     tracing::debug!(namespace, name, err = %error, "could not record an Event");

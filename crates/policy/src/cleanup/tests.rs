@@ -20,6 +20,17 @@ fn ancient() -> TokenSecret {
     TokenSecret { created: Some(time("2020-01-01T00:00:00")), ..TokenSecret::default() }
 }
 
+fn decide(
+    name: &str,
+    secret: &TokenSecret,
+    account: Option<&Account>,
+    referenced: bool,
+    settings: &Settings,
+    now: Time,
+) -> Verdict {
+    forecast(name, secret, account, referenced, settings, now).verdict_at(now)
+}
+
 #[track_caller]
 fn assert_first_acts(secret: &TokenSecret, since: &str, at: &str, verdict: Verdict) {
     let of = |now| decide("s", secret, Some(&owner()), false, &settings(since), now);
@@ -96,4 +107,14 @@ fn verdicts_agree_with_the_cutoff_form_of_the_rules_and_a_mark_settles() {
         assert_eq!(of(DateLabel::On(marked)) == Verdict::Delete, expired);
         assert_eq!(of(DateLabel::On(now.date_naive())), Verdict::Leave);
     }
+}
+
+#[test]
+fn a_forecast_gives_both_dates_and_never_a_past_one() {
+    let secret = TokenSecret { last_used: on("2025-03-10"), ..ancient() };
+    let at =
+        |now| forecast("s", &secret, Some(&owner()), false, &settings("2020-01-01"), time(now));
+    let dates = |mark, delete| Forecast { mark: Some(time(mark)), delete: Some(time(delete)) };
+    assert_eq!(at("2025-06-01T00:00:00"), dates("2026-03-11T00:00:00", "2027-03-12T00:00:00"));
+    assert_eq!(at("2029-06-01T08:00:00"), dates("2029-06-01T08:00:00", "2030-06-02T00:00:00"));
 }

@@ -3,7 +3,8 @@ use super::*;
 const CA: Option<CaDigest> = Some(CaDigest([1; 16]));
 const SETTINGS: Settings = Settings { ca: CA, grace_period: TimeDelta::minutes(5) };
 const CREATED: Time = Time::UNIX_EPOCH;
-const FILL: Verdict = Verdict::Update(Update { token: true, ca: true, namespace: true });
+const FILL: Verdict =
+    Verdict::Update(Update { token: true, ca: true, namespace: true, occasion: None });
 
 fn account(uid: &str) -> Account {
     Account { uid: uid.into(), ..Account::default() }
@@ -16,7 +17,7 @@ fn empty() -> TokenSecret {
 fn filled(uid: &str) -> TokenSecret {
     TokenSecret {
         bound_to: Some(uid.into()),
-        has_token: true,
+        token: Token::Own { account_uid: uid.into() },
         has_namespace: true,
         ca: CA,
         ..empty()
@@ -24,18 +25,19 @@ fn filled(uid: &str) -> TokenSecret {
 }
 
 fn at_once(secret: &TokenSecret, lookup: Lookup<'_>) -> Verdict {
-    decide(secret, None, lookup, &SETTINGS, CREATED)
+    decide(secret, &Evidence::default(), lookup, &SETTINGS, CREATED)
 }
 
 #[test]
 fn only_what_is_missing_is_written() {
     let account = account("1");
     let of = |secret| at_once(&secret, Lookup::Cached(Some(&account)));
-    let only = |token, ca, namespace| Verdict::Update(Update { token, ca, namespace });
+    let only =
+        |token, ca, namespace| Verdict::Update(Update { token, ca, namespace, occasion: None });
     assert_eq!(of(empty()), FILL);
     assert_eq!(of(filled("1")), Verdict::Leave);
     assert_eq!(of(TokenSecret { bound_to: None, ..filled("1") }), Verdict::Leave);
-    assert_eq!(of(TokenSecret { has_token: false, ..filled("1") }), only(true, false, false));
+    assert_eq!(of(TokenSecret { token: Token::Empty, ..filled("1") }), only(true, false, false));
     assert_eq!(of(TokenSecret { ca: None, ..filled("1") }), only(false, true, false));
     assert_eq!(of(TokenSecret { has_namespace: false, ..filled("1") }), only(false, false, true));
 }
@@ -43,7 +45,13 @@ fn only_what_is_missing_is_written() {
 #[test]
 fn without_a_configured_ca_the_stored_one_stands() {
     let settings = Settings { ca: None, ..SETTINGS };
-    let verdict = decide(&filled("1"), None, Lookup::Live(Some(&account("1"))), &settings, CREATED);
+    let verdict = decide(
+        &filled("1"),
+        &Evidence::default(),
+        Lookup::Live(Some(&account("1"))),
+        &settings,
+        CREATED,
+    );
     assert_eq!(verdict, Verdict::Leave);
 }
 
@@ -64,8 +72,8 @@ fn a_live_read_condemns_a_token_without_its_account() {
 
 #[test]
 fn a_witnessed_deletion_condemns_only_secrets_bound_to_that_uid() {
-    let ending = Ending::Deleted("1".into());
-    let of = |secret| decide(&secret, Some(&ending), Lookup::Cached(None), &SETTINGS, CREATED);
+    let evidence = Evidence { ending: Some(Ending::Deleted("1".into())), ..Evidence::default() };
+    let of = |secret| decide(&secret, &evidence, Lookup::Cached(None), &SETTINGS, CREATED);
     assert_eq!(of(filled("1")), Verdict::Delete(Reason::AccountDeleted));
     assert_eq!(of(filled("2")), Verdict::Verify);
     assert_eq!(of(TokenSecret { bound_to: None, ..filled("1") }), Verdict::Verify);
@@ -73,19 +81,19 @@ fn a_witnessed_deletion_condemns_only_secrets_bound_to_that_uid() {
 
 #[test]
 fn a_secret_filled_for_an_account_that_was_already_gone_is_filled_again() {
-    let ending = Ending::BeforeFill("1".into());
-    let of = |lookup| decide(&filled("1"), Some(&ending), lookup, &SETTINGS, CREATED);
-    let refill = Verdict::Update(Update { token: true, ..Update::default() });
+    let evidence =
+        Evidence { ending: Some(Ending::BeforeBinding("1".into())), ..Evidence::default() };
+    let of = |lookup| decide(&filled("1"), &evidence, lookup, &SETTINGS, CREATED);
     let successor = account("2");
     assert_eq!(of(Lookup::Cached(Some(&successor))), Verdict::Verify);
-    assert_eq!(of(Lookup::Live(Some(&successor))), refill);
+    assert_eq!(of(Lookup::Live(Some(&successor))), renewal(Reason::Restored));
     assert!(matches!(of(Lookup::Live(None)), Verdict::Wait { .. }));
 }
 
 #[test]
 fn an_empty_secret_waits_out_the_whole_grace_period() {
     let deadline = CREATED + TimeDelta::seconds(301);
-    let at = |now| decide(&empty(), None, Lookup::Live(None), &SETTINGS, now);
+    let at = |now| decide(&empty(), &Evidence::default(), Lookup::Live(None), &SETTINGS, now);
     let waiting = Verdict::Wait { reason: Reason::AccountMissing, deadline: Some(deadline) };
     assert_eq!(at(deadline - TimeDelta::nanoseconds(1)), waiting);
     assert_eq!(at(deadline), Verdict::Delete(Reason::AccountMissing));
@@ -94,7 +102,7 @@ fn an_empty_secret_waits_out_the_whole_grace_period() {
 #[test]
 fn a_grace_period_of_zero_deletes_at_once() {
     let settings = Settings { grace_period: TimeDelta::zero(), ..SETTINGS };
-    let verdict = decide(&empty(), None, Lookup::Live(None), &settings, CREATED);
+    let verdict = decide(&empty(), &Evidence::default(), Lookup::Live(None), &settings, CREATED);
     assert_eq!(verdict, Verdict::Delete(Reason::AccountMissing));
 }
 
@@ -105,40 +113,107 @@ fn a_terminating_account_gets_no_new_token_and_keeps_its_old_ones() {
     assert_eq!(at_once(&filled("1"), Lookup::Live(Some(&leaving))), Verdict::Leave);
 }
 
-fn arbitrary(rng: &mut fastrand::Rng) -> (TokenSecret, Option<Account>, Option<Ending>, Time) {
+fn renewal(occasion: Reason) -> Verdict {
+    Verdict::Update(Update { token: true, occasion: Some(occasion), ..Update::default() })
+}
+
+fn created(seconds: i64, uid: &str) -> Account {
+    Account { created: Some(CREATED + TimeDelta::seconds(seconds)), ..account(uid) }
+}
+
+#[test]
+fn a_secret_counts_as_restored_only_if_it_is_strictly_younger_or_was_seen_arriving() {
+    let replaced = Verdict::Delete(Reason::AccountReplaced);
+    assert_eq!(
+        at_once(&filled("1"), Lookup::Live(Some(&created(-1, "2")))),
+        renewal(Reason::Restored)
+    );
+    assert_eq!(at_once(&filled("1"), Lookup::Live(Some(&created(0, "2")))), replaced);
+
+    let (seen, later) =
+        (Evidence { born_with: Some("1".into()), ..Evidence::default() }, created(9, "2"));
+    let of = |secret, account| decide(&secret, &seen, Lookup::Live(account), &SETTINGS, CREATED);
+    assert_eq!(of(filled("1"), Some(&later)), renewal(Reason::Restored));
+    assert!(matches!(of(filled("1"), None), Verdict::Wait { deadline: Some(_), .. }));
+    assert_eq!(of(TokenSecret { token: Token::Malformed, ..filled("1") }, Some(&later)), replaced);
+}
+
+#[test]
+fn without_its_annotation_a_restored_token_is_replaced_only_if_it_is_provably_ours() {
+    let (stripped, live) = (TokenSecret { bound_to: None, ..filled("1") }, created(-1, "2"));
+    let of = |signature| {
+        decide(
+            &stripped,
+            &Evidence { signature, ..Evidence::default() },
+            Lookup::Live(Some(&live)),
+            &SETTINGS,
+            CREATED,
+        )
+    };
+    assert_eq!(of(Signature::Valid), renewal(Reason::Restored));
+    for doubt in
+        [Signature::KeyTrusted, Signature::Unknown, Signature::Invalid, Signature::KeyUntrusted]
+    {
+        assert_eq!(of(doubt), Verdict::Leave);
+    }
+}
+
+#[test]
+fn a_request_replaces_any_token_but_a_working_one_under_the_current_key() {
+    let (asked, live) = (TokenSecret { reissue_requested: true, ..filled("1") }, account("1"));
+    let of = |signature, signed_by_current_key| {
+        let evidence = Evidence { signature, signed_by_current_key, ..Evidence::default() };
+        decide(&asked, &evidence, Lookup::Live(Some(&live)), &SETTINGS, CREATED)
+    };
+    let refusal = Update { occasion: Some(Reason::ReissueRefused), ..Update::default() };
+    assert_eq!(of(Signature::Valid, true), Verdict::Update(refusal));
+    assert_eq!(of(Signature::KeyTrusted, true), Verdict::Leave);
+    assert_eq!(of(Signature::Valid, false), renewal(Reason::Reissued));
+    assert_eq!(of(Signature::Invalid, true), renewal(Reason::Reissued));
+}
+
+fn arbitrary(rng: &mut fastrand::Rng) -> (TokenSecret, Option<Account>, Evidence, Time) {
     let mut uid = || rng.choice([None, Some(Uid::from("1")), Some(Uid::from("2"))]).flatten();
-    let (bound_to, live, ended) = (uid(), uid(), uid());
+    let (bound_to, issued_to, live, ended, born_with) = (uid(), uid(), uid(), uid(), uid());
+    let other = if rng.bool() { Token::Empty } else { Token::Malformed };
     let secret = TokenSecret {
         bound_to,
         terminating: rng.bool(),
         immutable: rng.bool(),
-        has_token: rng.bool(),
+        token: issued_to.map_or(other, |account_uid| Token::Own { account_uid }),
         has_namespace: rng.bool(),
         ca: rng.choice([None, CA, Some(CaDigest([2; 16]))]).flatten(),
+        reissue_requested: rng.u8(..4) == 0,
         ..empty()
     };
-    let account = live.map(|uid| Account { terminating: rng.bool(), ..account(&uid) });
-    let ending = ended.map(if rng.bool() { Ending::Deleted } else { Ending::BeforeFill });
-    (secret, account, ending, CREATED + TimeDelta::seconds(rng.i64(0..600)))
+    let account =
+        live.map(|uid| Account { terminating: rng.bool(), ..created(rng.i64(-1..=1), &uid) });
+    let evidence = Evidence {
+        ending: ended.map(if rng.bool() { Ending::Deleted } else { Ending::BeforeBinding }),
+        born_with,
+        signature: rng.choice([Signature::Valid, Signature::Invalid, Signature::Unknown]).unwrap(),
+        signed_by_current_key: rng.bool(),
+    };
+    (secret, account, evidence, CREATED + TimeDelta::seconds(rng.i64(0..600)))
 }
 
 #[test]
-fn one_update_reaches_a_fixed_point_and_spares_any_token_of_the_account() {
+fn one_update_reaches_a_fixed_point_and_replaces_no_working_token_unasked() {
     let mut rng = fastrand::Rng::with_seed(2);
-    for _ in 0..20_000 {
-        let (secret, account, ending, now) = arbitrary(&mut rng);
-        let of = |secret| {
-            decide(secret, ending.as_ref(), Lookup::Live(account.as_ref()), &SETTINGS, now)
-        };
+    for _ in 0..50_000 {
+        let (secret, account, evidence, now) = arbitrary(&mut rng);
+        let of = |secret| decide(secret, &evidence, Lookup::Live(account.as_ref()), &SETTINGS, now);
         assert_ne!(of(&secret), Verdict::Verify);
         let Verdict::Update(update) = of(&secret) else { continue };
-        let account = account.as_ref().unwrap();
-        assert!(!(update.token && secret.has_token && secret.belongs_to(account)), "{secret:?}");
+        let account_uid = account.as_ref().unwrap().uid.clone();
+        let spared = secret.issued_to() == Some(&account_uid) || secret.token == Token::Malformed;
+        assert!(!(update.token && spared) || secret.reissue_requested, "{secret:?}");
         let updated = TokenSecret {
-            bound_to: Some(account.uid.clone()),
-            has_token: secret.has_token || update.token,
+            bound_to: Some(account_uid.clone()),
+            token: if update.token { Token::Own { account_uid } } else { secret.token.clone() },
             has_namespace: secret.has_namespace || update.namespace,
             ca: if update.ca { CA } else { secret.ca },
+            reissue_requested: false,
             ..secret.clone()
         };
         assert_eq!(of(&updated), Verdict::Leave, "{secret:?}");
@@ -146,18 +221,23 @@ fn one_update_reaches_a_fixed_point_and_spares_any_token_of_the_account() {
 }
 
 #[test]
-fn nothing_is_deleted_with_its_account_alive_or_on_the_word_of_the_cache() {
+fn nothing_is_deleted_with_its_account_alive_or_lost_on_the_word_of_the_cache() {
     let mut rng = fastrand::Rng::with_seed(3);
-    for _ in 0..20_000 {
-        let (secret, account, ending, now) = arbitrary(&mut rng);
-        let deletes = |lookup| {
-            matches!(decide(&secret, ending.as_ref(), lookup, &SETTINGS, now), Verdict::Delete(_))
-        };
+    for _ in 0..50_000 {
+        let (secret, account, evidence, now) = arbitrary(&mut rng);
+        let of = |lookup| decide(&secret, &evidence, lookup, &SETTINGS, now);
         if account.as_ref().is_some_and(|account| secret.belongs_to(account)) {
-            assert!(!deletes(Lookup::Live(account.as_ref())), "{secret:?}");
+            assert!(
+                !matches!(of(Lookup::Live(account.as_ref())), Verdict::Delete(_)),
+                "{secret:?}"
+            );
         }
-        if deletes(Lookup::Cached(account.as_ref())) {
-            assert_eq!(ending, Some(Ending::Deleted(secret.bound_to.unwrap())));
+        match of(Lookup::Cached(account.as_ref())) {
+            Verdict::Delete(_) => {
+                assert_eq!(evidence.ending, Some(Ending::Deleted(secret.bound_to.unwrap())))
+            }
+            Verdict::Update(update) => assert!(!(update.token && secret.has_token()), "{secret:?}"),
+            _ => {}
         }
     }
 }

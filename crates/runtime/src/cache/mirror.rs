@@ -179,7 +179,7 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
     }
 
     fn store(&mut self, json: &str, seen: Seen) {
-        match F::read(json) {
+        match self.cache.read(json) {
             Ok(object) => {
                 if seen == Seen::Watched {
                     (*object.version).clone_into(&mut self.version);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
 
 use crate::{
@@ -24,6 +24,14 @@ impl Record {
 
     pub fn duration(&self) -> Duration {
         Duration::from_secs(self.0["spec"]["leaseDurationSeconds"].as_u64().unwrap_or_default())
+    }
+
+    /// Goes by the holder's clock, so it is good for advice and never for an election.
+    pub fn is_held_at(&self, now: DateTime<Utc>) -> bool {
+        let renewed = self.0["spec"]["renewTime"]
+            .as_str()
+            .and_then(|time| time.parse::<DateTime<Utc>>().ok());
+        !self.holder().is_empty() && renewed.is_some_and(|renewed| now < renewed + self.duration())
     }
 
     pub fn is_stored(&self) -> bool {

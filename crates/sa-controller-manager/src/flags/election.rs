@@ -3,7 +3,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args};
 use sa_runtime::{Key, lease};
 
-use super::go;
+use super::{go, object_name};
 use crate::cli::Usage;
 
 #[derive(Args)]
@@ -26,26 +26,35 @@ pub struct ElectionFlags {
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = go::positive_duration)]
     leader_elect_retry_period: Duration,
 
-    /// The Lease's name.
-    #[arg(long, value_name = "NAME", default_value = sa_controllers::NAME, value_parser = lease_name)]
-    pub leader_elect_resource_name: String,
-
-    /// The Lease's namespace.
-    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = object_name)]
-    leader_elect_resource_namespace: String,
+    #[command(flatten)]
+    pub lease: LeaseFlags,
 
     /// Only Leases are supported, as in kube-controller-manager.
     #[arg(long, hide = true, value_parser = ["leases"])]
     leader_elect_resource_lock: Option<String>,
 }
 
+#[derive(Args)]
+pub struct LeaseFlags {
+    /// The Lease's name.
+    #[arg(long, value_name = "NAME", default_value = sa_controllers::NAME, value_parser = lease_name)]
+    leader_elect_resource_name: String,
+
+    /// The Lease's namespace.
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = object_name)]
+    leader_elect_resource_namespace: String,
+}
+
+impl LeaseFlags {
+    pub fn key(&self) -> Key {
+        Key::new(&self.leader_elect_resource_namespace, &self.leader_elect_resource_name)
+    }
+}
+
 impl ElectionFlags {
     pub fn settings(&self) -> Result<Option<lease::Settings>, Usage> {
         let settings = lease::Settings {
-            lease: Key::new(
-                &self.leader_elect_resource_namespace,
-                &self.leader_elect_resource_name,
-            ),
+            lease: self.lease.key(),
             lease_duration: self.leader_elect_lease_duration,
             renew_deadline: self.leader_elect_renew_deadline,
             retry_period: self.leader_elect_retry_period,
@@ -74,18 +83,5 @@ fn lease_name(text: &str) -> Result<String, String> {
             "winning that Lease would stop {text}; choose another name, or leave the flag out"
         )),
         _ => object_name(text),
-    }
-}
-
-pub fn object_name(text: &str) -> Result<String, String> {
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && label.trim_matches('-') == label
-            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    if text.len() <= 253 && text.split('.').all(is_label) {
-        Ok(text.to_owned())
-    } else {
-        Err("a name has lower-case letters, digits, '-' and '.', and starts and ends with a letter or digit".into())
     }
 }

@@ -8,6 +8,7 @@ use sa_testkit::{
     Api, ControlPlane, Controller,
     api::{ACCOUNTS, CONFIG_MAPS, EVENTS, NAMESPACES, SECRETS},
     control_plane::Options,
+    controller::QUICK_CLEANER,
     objects::*,
     process::Signal,
     tools, wait,
@@ -15,11 +16,6 @@ use sa_testkit::{
 use serde_json::{Value, json};
 
 const SHOP: &str = "shop";
-/// A Secret's creation time cannot be backdated, so the demo shortens the year instead.
-const QUICK_CLEANER: [&str; 2] = [
-    "--legacy-service-account-token-clean-up-period=1s",
-    "--legacy-service-account-token-clean-up-interval=500ms",
-];
 
 fn main() {
     println!("Starting etcd and kube-apiserver on loopback, with no kube-controller-manager...");
@@ -37,6 +33,7 @@ fn main() {
     let token = secret_before_its_account(&plane.api);
     authenticate(&plane.api, &token);
     retire_legacy_tokens(&plane.api);
+    audit(&plane);
     delete_account(&plane.api, &token);
     fail_over(&plane, leader);
     println!("\nEvery step passed. Cleaning up.");
@@ -134,6 +131,33 @@ fn retire_legacy_tokens(api: &Api) {
     api.wait_until_gone(SECRETS, SHOP, "expired");
     api.wait_for(ACCOUNTS, SHOP, "legacy", |account| listed_secrets(account) == ["stale"]);
     saw("expired is deleted, and its account no longer lists it");
+}
+
+fn audit(plane: &ControlPlane) {
+    step("An audit shows each token's state and fate");
+    did("create a Secret with junk for a token, and a legacy token last used 350 days ago");
+    let (api, junk) = (&plane.api, json!({ "data": { "token": encode("junk") } }));
+    api.create(SECRETS, SHOP, &merged(token_secret("pasted", "ci"), junk));
+    // The annotation keeps it from this demo's impatient cleaner. The stock one would not heed it.
+    let idle = json!({ "labels": { LAST_USED: days_ago(350) }, "annotations": { "sa-controller-manager/keep": "true" } });
+    api.create(ACCOUNTS, SHOP, &account("backup", &["backup-token"]));
+    api.create(
+        SECRETS,
+        SHOP,
+        &merged(token_secret("backup-token", "backup"), json!({ "metadata": idle })),
+    );
+    api.token(SHOP, "backup-token");
+    let run = |arguments: &[&str]| {
+        did(&format!("sa-controller-manager {}", arguments.join(" ")));
+        let output = tools::stdout(
+            tools::product().args(arguments).env("KUBECONFIG", plane.admin_kubeconfig()),
+        );
+        output.lines().for_each(saw);
+        output
+    };
+    assert!(run(&["audit", "-n", SHOP]).contains("1 dead"));
+    run(&["reissue", "-n", SHOP, "--dead", "--yes"]);
+    assert!(api.identity(&api.token(SHOP, "pasted")).is_some());
 }
 
 fn delete_account(api: &Api, token: &str) {

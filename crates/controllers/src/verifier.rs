@@ -1,0 +1,180 @@
+//! Whether the API server accepts a token's signature. The controllers and every command ask here.
+//!
+//! A key in the server's JWKS is trusted, and its tokens are verified offline. A key that is not may
+//! only be hidden from discovery, or the JWKS may be out of reach, so the server is then asked.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use sa_jwt::{Jws, KeySet, PublicKey};
+use sa_policy::health::Signature;
+use sa_runtime::{
+    Error,
+    client::{Client, Method, Request},
+};
+use serde_json::{Value, json};
+
+use crate::api;
+
+/// The server checks the audience after the signature and before it looks at any Secret, so a
+/// review for this one stamps no last-used label and authenticates nobody.
+const UNUSED_AUDIENCE: &str = "sa-controller-manager.invalid/key-probe";
+/// The server allows key ids of 1,024 bytes; tenants can write longer ones.
+const LONGEST_KEY_ID: usize = 1024;
+
+/// What is kept of a token in place of its bytes.
+#[derive(Clone, Debug)]
+pub struct Signed {
+    pub fingerprint: u128,
+    pub key_id: Option<Arc<str>>,
+    /// Whether a published key verified it, if that was tried.
+    verified: Option<bool>,
+}
+
+#[derive(Default)]
+pub struct Verifier(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    published: KeySet,
+    keys: HashMap<Arc<str>, Signature>,
+    tokens: HashMap<u128, Signature>,
+    may_not_ask: bool,
+}
+
+impl Verifier {
+    pub fn with_keys(published: KeySet) -> Self {
+        Self(Mutex::new(State { published, ..State::default() }))
+    }
+
+    /// Reads the JWKS, and tells whether its keys have changed.
+    pub async fn refresh(&self, client: &Client) -> Result<bool, Error> {
+        let published = published_keys(client).await?;
+        let mut state = self.0.lock();
+        let changed =
+            !published.0.iter().map(PublicKey::id).eq(state.published.0.iter().map(PublicKey::id));
+        if changed {
+            *state = State { published, ..State::default() };
+        }
+        Ok(changed)
+    }
+
+    pub fn forget_answers(&self) {
+        let mut state = self.0.lock();
+        *state = State { published: std::mem::take(&mut state.published), ..State::default() };
+    }
+
+    /// Shrinks a token. Its signature is checked now or never, and only if `verify` is set.
+    pub fn note(&self, token: &[u8], jws: Option<&Jws<'_>>, verify: bool) -> Signed {
+        let (published, named) = (&self.0.lock().published, jws.and_then(Jws::key_id));
+        let signer = jws.filter(|_| verify || named.is_none()).map(|jws| published.signer_of(jws));
+        let key = signer.flatten().or_else(|| published.get(named?));
+        let claimed = || named.map(|id| id[..id.floor_char_boundary(LONGEST_KEY_ID)].into());
+        Signed {
+            fingerprint: sa_jwt::fingerprint(token),
+            key_id: key.map(|key| key.id().clone()).or_else(claimed),
+            verified: key.and(signer).map(|signer| signer.is_some()),
+        }
+    }
+
+    pub fn signature(&self, token: &Signed) -> Signature {
+        let state = self.0.lock();
+        let key = state.key(token);
+        match (state.tokens.get(&token.fingerprint), token.verified) {
+            (Some(answer), _) => *answer,
+            (None, Some(false)) => Signature::Invalid,
+            (None, Some(true)) if key == Signature::KeyTrusted => Signature::Valid,
+            _ => key,
+        }
+    }
+
+    /// The token's key id, if the server trusts that key. Any other id is a stranger's text.
+    pub fn trusted_key_id<'a>(&self, token: &'a Signed) -> Option<&'a str> {
+        token.key_id.as_deref().filter(|_| self.0.lock().key(token) == Signature::KeyTrusted)
+    }
+
+    pub fn can_ask(&self, token: &Signed) -> bool {
+        let state = self.0.lock();
+        !state.may_not_ask && !state.tokens.contains_key(&token.fingerprint)
+    }
+
+    /// Shows the server the token in a way that does not count as using it.
+    pub async fn ask(&self, client: &Client, token: &str, signed: &Signed) -> Result<(), Error> {
+        let answer = probe(client, token).await?;
+        let mut state = self.0.lock();
+        let Some(answer) = answer else {
+            state.may_not_ask = true;
+            return Ok(());
+        };
+        state.tokens.insert(signed.fingerprint, answer);
+        // One bad signature does not condemn the key that it names.
+        let about_key = match answer {
+            Signature::Valid => Some(Signature::KeyTrusted),
+            Signature::KeyUntrusted => Some(answer),
+            _ => None,
+        };
+        state.keys.extend(signed.key_id.clone().zip(about_key));
+        Ok(())
+    }
+}
+
+impl State {
+    fn key(&self, token: &Signed) -> Signature {
+        match &token.key_id {
+            Some(id) if self.published.get(id).is_some() => Signature::KeyTrusted,
+            Some(id) => self.keys.get(id).copied().unwrap_or_default(),
+            None => Signature::Unknown,
+        }
+    }
+}
+
+/// Empty if the server publishes no keys, or not to us.
+pub(crate) async fn published_keys(client: &Client) -> Result<KeySet, Error> {
+    let reply =
+        client.call(Request::get(api::JWKS_PATH).accepting("application/jwk-set+json")).await;
+    Ok(answered(reply)?.and_then(|json| KeySet::parse(json.as_bytes())).unwrap_or_default())
+}
+
+/// `None` if we may not ask.
+pub(crate) async fn probe(client: &Client, token: &str) -> Result<Option<Signature>, Error> {
+    Ok(review(client, token, &[UNUSED_AUDIENCE]).await?.map(|Review { error, .. }| match &*error {
+        _ if error.contains("token audiences") => Signature::Valid,
+        _ if error.contains("invalid signature, no keys found") => Signature::KeyUntrusted,
+        // Kubernetes 1.29 says this of an unknown key as well.
+        _ if error.contains("error in cryptographic primitive") => Signature::Invalid,
+        "invalid bearer token" => Signature::IssuerUnknown,
+        _ => Signature::Unknown,
+    }))
+}
+
+pub struct Review {
+    pub user: Option<String>,
+    pub error: String,
+}
+
+/// A TokenReview, or `None` if we may not make one. With no audience, a legacy token that passes
+/// is stamped as used.
+pub async fn review(
+    client: &Client,
+    token: &str,
+    audiences: &[&str],
+) -> Result<Option<Review>, Error> {
+    let review = json!({ "spec": { "token": token, "audiences": audiences } });
+    let reply =
+        client.call(Request::new(Method::POST, api::TOKEN_REVIEWS.path(""), &review)?).await;
+    let Some(json) = answered(reply)? else { return Ok(None) };
+    let status = &serde_json::from_str::<Value>(&json)?["status"];
+    let user = status["user"]["username"].as_str().filter(|_| status["authenticated"] == true);
+    Ok(Some(Review {
+        user: user.map(Into::into),
+        error: status["error"].as_str().unwrap_or_default().into(),
+    }))
+}
+
+/// A lasting refusal is an answer, if an empty one.
+fn answered(reply: Result<String, Error>) -> Result<Option<String>, Error> {
+    match reply {
+        Err(error) if error.is_passing() || error.code() == Some(401) => Err(error),
+        reply => Ok(reply.ok()),
+    }
+}

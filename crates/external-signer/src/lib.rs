@@ -1,0 +1,12 @@
+//! Kubernetes' ExternalJWTSigner protocol: gRPC on a Unix socket, as a server and as a client.
+
+mod client;
+mod endpoint;
+mod keys;
+mod protocol;
+mod server;
+
+pub use client::{SignerClient, SignerError};
+pub use endpoint::{Endpoint, Listener};
+pub use keys::Keys;
+pub use server::Server;

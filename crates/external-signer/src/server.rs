@@ -1,0 +1,185 @@
+//! Signs whatever an admitted peer sends, so admission is all of its security.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use hyper::{body::Incoming, server::conn::http2, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::graceful::GracefulShutdown,
+};
+use prometheus::{IntCounterVec, IntGaugeVec};
+use prost::Message;
+use sa_runtime::{metrics, throttle::Throttle};
+use tokio::{
+    net::UnixStream,
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tonic::{Status, body::Body, server::Grpc};
+use tonic_prost::ProstCodec;
+
+use crate::{Keys, Listener, protocol::*};
+
+/// Claims are about a kilobyte, and no HTTP server takes a token this large in a header.
+const LARGEST_REQUEST: usize = 256 * 1024;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Calls to the signer, by method and gRPC status.";
+    metrics::counters("sa_controller_manager_signer_requests_total", help, &["method", "code"])
+});
+static REFUSED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Connections closed because their user is not admitted.";
+    metrics::counters("sa_controller_manager_signer_refused_connections_total", help, &[])
+});
+static KEYS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    metrics::gauges(
+        "sa_controller_manager_signer_key",
+        "1 for each key that the signer has loaded.",
+        &["key_id", "role"],
+    )
+});
+
+pub struct Server {
+    pub keys: watch::Receiver<Arc<Keys>>,
+    pub max_token_expiration: Duration,
+    /// Users admitted besides our own.
+    pub allowed_uids: Vec<u32>,
+}
+
+impl Server {
+    pub async fn serve(self, listener: Listener, stop: impl Future<Output = ()>) {
+        export_keys(self.keys.clone());
+        let (server, connections) = (Arc::new(self), GracefulShutdown::new());
+        tokio::select! {
+            never = server.accept(&listener, &connections) => match never {},
+            () = stop => drop(listener),
+        }
+        let _ = timeout(DRAIN_TIMEOUT, connections.shutdown()).await;
+    }
+
+    async fn accept(
+        self: &Arc<Self>,
+        listener: &Listener,
+        connections: &GracefulShutdown,
+    ) -> Infallible {
+        let complaints = Throttle::new(Duration::from_secs(5), 5);
+        let refused = REFUSED.with_label_values(&[""; 0]);
+        loop {
+            let Ok((stream, _)) = listener.socket.accept().await else {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            if let Err(uid) = self.admit(&stream) {
+                refused.inc();
+                if complaints.allows() {
+                    tracing::warn!(
+                        uid,
+                        "refused a connection from another user; --allow-uid admits one"
+                    );
+                }
+                continue;
+            }
+            let server = self.clone();
+            let service = service_fn(move |request| server.clone().route(request));
+            let connection = http2::Builder::new(TokioExecutor::new())
+                .serve_connection(TokioIo::new(stream), service);
+            tokio::spawn(connections.watch(connection));
+        }
+    }
+
+    /// An abstract socket has no file mode, so the kernel's word on the peer is what counts.
+    fn admit(&self, stream: &UnixStream) -> Result<(), Option<u32>> {
+        let uid = stream.peer_cred().map_err(|_| None)?.uid();
+        let admitted =
+            uid == rustix::process::geteuid().as_raw() || self.allowed_uids.contains(&uid);
+        admitted.then_some(()).ok_or(Some(uid))
+    }
+
+    async fn route(
+        self: Arc<Self>,
+        request: http::Request<Incoming>,
+    ) -> Result<http::Response<Body>, Infallible> {
+        let method = PACKAGES.iter().find_map(|package| {
+            let path = request.uri().path().strip_prefix('/')?;
+            path.strip_prefix(package)?.strip_prefix('.')?.strip_prefix(SERVICE)?.strip_prefix('/')
+        });
+        let keys = || self.keys.borrow().clone();
+        let (method, response) = match method {
+            Some("Sign") => ("Sign", unary(request, |request| sign(keys(), request)).await),
+            Some("FetchKeys") => {
+                ("FetchKeys", unary(request, async |Empty {}| Ok(keys().published.clone())).await)
+            }
+            Some("Metadata") => {
+                let max_token_expiration_seconds = self.max_token_expiration.as_secs() as i64;
+                (
+                    "Metadata",
+                    unary(request, async |Empty {}| {
+                        Ok(MetadataResponse { max_token_expiration_seconds })
+                    })
+                    .await,
+                )
+            }
+            _ => ("unknown", Status::unimplemented("no such method").into_http()),
+        };
+        let code = Status::from_header_map(response.headers())
+            .map_or(tonic::Code::Ok, |status| status.code());
+        REQUESTS.with_label_values(&[method, &format!("{code:?}")]).inc();
+        Ok(response)
+    }
+}
+
+async fn unary<In, Out, Reply>(
+    request: http::Request<Incoming>,
+    handle: impl Fn(In) -> Reply,
+) -> http::Response<Body>
+where
+    In: Message + Default + 'static,
+    Out: Message + 'static,
+    Reply: Future<Output = Result<Out, Status>>,
+{
+    let service = tower::service_fn(|request: tonic::Request<In>| {
+        futures::TryFutureExt::map_ok(handle(request.into_inner()), tonic::Response::new)
+    });
+    Grpc::new(ProstCodec::<Out, In>::default())
+        .max_decoding_message_size(LARGEST_REQUEST)
+        .unary(service, request)
+        .await
+}
+
+async fn sign(
+    keys: Arc<Keys>,
+    SignRequest { claims }: SignRequest,
+) -> Result<SignResponse, Status> {
+    if claims.is_empty()
+        || !claims.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    {
+        return Err(Status::invalid_argument("claims must be one unpadded base64url segment"));
+    }
+    sa_runtime::offload_if(keys.signing.is_slow(), move || {
+        let signature = keys
+            .signing
+            .sign(&keys.header, &claims)
+            .map_err(|error| Status::internal(error.to_string()))?;
+        Ok(SignResponse { header: keys.header.clone(), signature })
+    })
+    .await
+}
+
+fn export_keys(keys: watch::Receiver<Arc<Keys>>) {
+    metrics::before_scrape(move || {
+        KEYS.reset();
+        for (index, key) in keys.borrow().published.keys.iter().enumerate() {
+            let role = match index {
+                0 => "signing",
+                _ if key.exclude_from_oidc_discovery => "hidden",
+                _ => "verifying",
+            };
+            KEYS.with_label_values(&[&key.key_id, role]).set(1);
+        }
+    });
+}

@@ -1,0 +1,230 @@
+//! `check`: a read-only preflight for the flags that the controllers will be given.
+
+mod stock;
+
+use anyhow::Result;
+use clap::Args;
+use sa_controllers::{
+    Controller, Settings, api,
+    facts::RootCaFacts,
+    permissions,
+    signing::{KeyHandle, KeySource, Trust},
+};
+use sa_jwt::CaBundle;
+use sa_policy::CaDigest;
+use sa_runtime::{
+    Error, Key,
+    client::{Client, Request},
+    object::Facts,
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Outcome;
+use crate::{
+    flags::RunFlags,
+    inputs::{Inputs, Signing},
+    output::{self, Format},
+};
+
+const TESTED_MINORS: std::ops::RangeInclusive<u32> = 29..=34;
+const CHECKS: [&str; 6] = [
+    "server",
+    "permissions",
+    "signing-key",
+    "ca-verifies-server",
+    "ca-published",
+    "stock-controllers",
+];
+
+#[derive(Args)]
+pub struct CheckFlags {
+    /// How the results are written.
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Pass,
+    Warn,
+    Fail,
+    Skipped,
+}
+
+#[derive(Clone, Serialize)]
+struct Finding {
+    status: Status,
+    message: String,
+    fix: Option<String>,
+}
+
+impl Status {
+    fn because(self, message: impl Into<String>) -> Finding {
+        Finding { status: self, message: message.into(), fix: None }
+    }
+}
+
+impl Finding {
+    fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+}
+
+pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcome> {
+    let (settings, election) = (flags.settings()?, flags.election()?);
+    let Inputs { signing, ca, connection } = Inputs::load(&flags, &settings)?;
+    let client = &flags.connection.client(&connection, None)?;
+
+    let mut findings = vec![];
+    match client.call(Request::get("/version")).await {
+        Err(error) => {
+            let fix = format!("check the address, CA and credentials in {}", connection.origin());
+            findings.push(
+                Status::Fail.because(format!("cannot use {}: {error}", connection.host())).fix(fix),
+            );
+            findings.resize(CHECKS.len(), Status::Skipped.because("it needs the API server"));
+        }
+        Ok(version) => {
+            let trusting = |ca: &CaBundle| {
+                flags.connection.client(&connection.trusting(ca.certificates()), None)
+            };
+            let results = [
+                server(&connection.host(), &version),
+                granted(client, &settings, election.as_ref().map(|election| &election.lease)).await,
+                signing_key(client, signing).await,
+                verifies(ca.as_deref().map(trusting).transpose()?).await,
+                published(client, ca.as_deref(), &settings).await,
+                stock::check(client, &settings).await,
+            ];
+            findings.extend(results.map(|result| {
+                result.unwrap_or_else(|error| {
+                    Status::Skipped.because(format!("it could not run: {error}"))
+                })
+            }));
+        }
+    }
+
+    let passed = findings.iter().all(|finding| finding.status != Status::Fail);
+    let named = CHECKS.into_iter().zip(findings);
+    output::results(|out| match output {
+        Format::Json => {
+            let item = |(name, Finding { status, message, fix })| json!({ "name": name, "status": status, "message": message, "fix": fix });
+            output::json(
+                out,
+                &json!({ "passed": passed, "checks": Vec::from_iter(named.map(item)) }),
+            )
+        }
+        Format::Text => output::table(
+            out,
+            named.map(|(name, Finding { status, message, fix })| {
+                let fix = fix.map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
+                vec![format!("{status:?}").to_lowercase(), name.into(), message + &fix]
+            }),
+        ),
+    })?;
+    Ok(if passed { Outcome::Success } else { Outcome::Findings })
+}
+
+fn server(host: &str, version: &str) -> Result<Finding, Error> {
+    let version: Value = serde_json::from_str(version)?;
+    let text = |field: &str| version[field].as_str().unwrap_or_default();
+    let found = format!("{host} runs Kubernetes {}", text("gitVersion"));
+    let (oldest, newest) = (TESTED_MINORS.start(), TESTED_MINORS.end());
+    // Vendors append a plus sign.
+    Ok(match text("minor").trim_end_matches('+').parse::<u32>() {
+        Ok(minor) if TESTED_MINORS.contains(&minor) => Status::Pass.because(found),
+        Ok(minor) if minor < *oldest => {
+            Status::Fail.because(found).fix(format!("upgrade the cluster to 1.{oldest} or later"))
+        }
+        _ => Status::Warn
+            .because(format!("{found}, and only 1.{oldest} to 1.{newest} are tested"))
+            .fix("try --dry-run first"),
+    })
+}
+
+async fn granted(
+    client: &Client,
+    settings: &Settings,
+    lease: Option<&Key>,
+) -> Result<Finding, Error> {
+    let needed = permissions::needed(settings, lease);
+    let mut missing = Vec::new();
+    for permission in &needed {
+        if !permission.is_granted(client).await? {
+            missing.push(permission);
+        }
+    }
+    let status = match missing.iter().all(|permission| permission.optional) {
+        _ if missing.is_empty() => {
+            return Ok(Status::Pass.because(format!("all {} are granted", needed.len())));
+        }
+        true => Status::Warn,
+        false => Status::Fail,
+    };
+    let missing = Vec::from_iter(missing.iter().map(ToString::to_string)).join(", ");
+    Ok(status
+        .because(format!("the caller may not {missing}"))
+        .fix("bind it to the chart's roles, or to those in deploy/rbac.yaml"))
+}
+
+async fn signing_key(client: &Client, signing: Option<Signing>) -> Result<Finding, Error> {
+    let key = match signing {
+        None => return Ok(Status::Skipped.because("nothing is signed with these flags")),
+        Some(Signing::File(_, key)) => KeyHandle::File(key),
+        Some(Signing::Endpoint(signer)) => match KeySource::Signer(signer).current().await {
+            Ok(key) => key,
+            Err(error) => {
+                return Ok(Status::Fail
+                    .because(error.to_string())
+                    .fix("start the signer, and have it admit this user"));
+            }
+        },
+    };
+    let trust =
+        if key.is_published(client).await? { Trust::Trusted } else { key.probe(client).await? };
+    let id = key.id();
+    Ok(match trust {
+        Trust::Trusted => Status::Pass.because(format!("the API server trusts key {id}")),
+        Trust::Untrusted => Status::Fail
+            .because(format!("the API server does not trust key {id}"))
+            .fix("use kube-controller-manager's key, or add this one to kube-apiserver's --service-account-key-file"),
+        Trust::Unknown => Status::Warn
+            .because(format!("cannot tell whether the API server trusts key {id}"))
+            .fix("allow the caller to get /openid/v1/jwks and to create tokenreviews"),
+    })
+}
+
+async fn verifies(client: Option<Client>) -> Result<Finding, Error> {
+    let Some(client) = client else {
+        return Ok(Status::Skipped.because("no CA is published with these flags"));
+    };
+    Ok(match client.call(Request::get("/version")).await {
+        Err(Error::Unreachable { cause, .. }) => Status::Fail
+            .because(format!("the CA does not verify the API server: {cause}"))
+            .fix("give --root-ca-file the CA that signed the API server's certificate"),
+        _ => Status::Pass.because("the CA verifies the API server"),
+    })
+}
+
+async fn published(
+    client: &Client,
+    ca: Option<&CaBundle>,
+    settings: &Settings,
+) -> Result<Finding, Error> {
+    let Some(ca) = ca.filter(|_| settings.controllers.has(Controller::RootCa)) else {
+        return Ok(Status::Skipped.because("the root CA publisher is off"));
+    };
+    let key = Key::new("kube-system", api::ROOT_CA);
+    Ok(match client.get(api::CONFIG_MAPS, &key).await?.map(|json| RootCaFacts::read(&json)).transpose()? {
+        None => Status::Skipped.because(format!("{key} does not exist yet")),
+        Some(found) if found.facts.0.ca == Some(CaDigest(ca.digest())) => Status::Pass.because(format!("the CA equals the one in {key}")),
+        Some(_) => Status::Fail
+            .because(format!("the CA differs from the one in {key}, and would replace it everywhere"))
+            .fix("give the file that kube-controller-manager has as --root-ca-file, unless you mean to change the CA"),
+    })
+}

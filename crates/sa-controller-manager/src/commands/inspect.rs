@@ -1,0 +1,255 @@
+//! `inspect`: explain one ServiceAccount token, read from standard input.
+
+use std::{
+    io::{self, IsTerminal, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Result, bail};
+use chrono::{DateTime, SecondsFormat};
+use clap::Args;
+use sa_controllers::{
+    api,
+    inspection::{Inspection, bound_object, inspect},
+    verifier::Verifier,
+};
+use sa_jwt::{Jws, KeySet, Payload};
+use sa_policy::Reason;
+use sa_runtime::{Resource, client::Client};
+use serde::Serialize;
+
+use super::Outcome;
+use crate::{
+    flags::ConnectionFlags,
+    inputs::FlagFile,
+    output::{self, Format},
+};
+
+const LONGEST_INPUT: u64 = 1024 * 1024;
+
+#[derive(Args)]
+pub struct InspectFlags {
+    /// Verify against this JWKS file. No cluster is then asked, unless a flag names one.
+    #[arg(long, value_name = "FILE")]
+    jwks: Option<PathBuf>,
+
+    /// How the result is written.
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    valid: Option<bool>,
+    reason: String,
+    r#type: Option<&'static str>,
+    namespace: Option<String>,
+    service_account: Option<Object>,
+    bound_to: Option<Object>,
+    node: Option<String>,
+    issuer: Option<String>,
+    audiences: Vec<String>,
+    issued_at: Option<String>,
+    expires_at: Option<String>,
+    #[serde(rename = "keyID")]
+    key_id: Option<String>,
+    algorithm: Option<String>,
+    signature: Option<String>,
+    incomplete: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Object {
+    kind: &'static str,
+    name: String,
+    uid: Option<String>,
+    /// `None` without a cluster.
+    state: Option<String>,
+}
+
+pub async fn run(flags: InspectFlags) -> Result<Outcome> {
+    let parse_keys = |bytes: &[u8]| {
+        KeySet::parse(bytes)
+            .ok_or("it is no JWKS; save one with `kubectl get --raw /openid/v1/jwks`")
+    };
+    let keys = flags
+        .jwks
+        .as_ref()
+        .map(|path| FlagFile::new("--jwks", path).load(parse_keys))
+        .transpose()?;
+    let input = read_input()?;
+    let token = input.trim_start_matches('\u{feff}').trim();
+    let token = token.strip_prefix("Bearer ").unwrap_or(token);
+
+    let report = match Jws::parse(token)
+        .filter(|jws| matches!(jws.payload(), Payload::Legacy(_) | Payload::Bound(_)))
+    {
+        None => {
+            output::remark(diagnose(token));
+            Report {
+                valid: Some(false),
+                reason: Reason::Malformed.to_string(),
+                ..Report::default()
+            }
+        }
+        Some(jws) => {
+            let (verifier, cluster, trouble) = connect(&flags.connection, keys).await;
+            let mut inspection = inspect(token, &jws, &verifier, cluster.as_ref()).await?;
+            if let Some(trouble) = trouble {
+                inspection.gaps = vec![format!("cannot ask the cluster: {trouble:#}")];
+                inspection.state = Some(inspection.state)
+                    .filter(|state| *state != Reason::Valid)
+                    .unwrap_or(Reason::Unverified);
+            }
+            Report::new(&jws, inspection)
+        }
+    };
+    output::results(|out| match flags.output {
+        Format::Json => output::json(out, &report),
+        Format::Text => output::table(out, report.lines()),
+    })?;
+    report.incomplete.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
+    Ok(report.valid.map_or(Outcome::Incomplete, |valid| {
+        if valid { Outcome::Success } else { Outcome::Findings }
+    }))
+}
+
+fn read_input() -> Result<String> {
+    if io::stdin().is_terminal() {
+        output::remark("Paste the token, then press Enter and Ctrl-D.");
+    }
+    let mut input = Vec::new();
+    io::stdin().take(LONGEST_INPUT + 1).read_to_end(&mut input)?;
+    if input.len() as u64 > LONGEST_INPUT {
+        bail!("standard input is larger than 1 MiB; give one token");
+    } else if input.trim_ascii().is_empty() {
+        bail!("standard input is empty; pipe a token in, as from `kubectl create token NAME`");
+    }
+    Ok(String::from_utf8_lossy(&input).into())
+}
+
+fn diagnose(input: &str) -> &'static str {
+    match input {
+        _ if input.contains('\0') => "The input is UTF-16 or binary. Save the token as UTF-8.",
+        _ if input.starts_with("ZXlK") => {
+            "The input is a token still in a Secret's base64. Pipe it through `base64 -d`."
+        }
+        _ if input.contains(char::is_whitespace) => {
+            "The input has spaces or several lines. Give one token, on one line."
+        }
+        _ if Jws::parse(input).is_some() => "The input is a JWT, but not a ServiceAccount token.",
+        _ => "The input is not a whole JWT, which has three base64url parts joined by dots.",
+    }
+}
+
+/// A cluster that cannot be reached leaves the token to be explained all the same.
+async fn connect(
+    flags: &ConnectionFlags,
+    keys: Option<KeySet>,
+) -> (Verifier, Option<Client>, Option<anyhow::Error>) {
+    let from_file = keys.is_some();
+    let verifier = Verifier::with_keys(keys.unwrap_or_default());
+    if from_file && !flags.names_a_cluster() {
+        return (verifier, None, None);
+    }
+    let reach = async {
+        let client = flags.client(&flags.source().load()?, None)?;
+        if !from_file {
+            verifier.refresh(&client).await?;
+        }
+        anyhow::Ok(client)
+    };
+    match reach.await {
+        Ok(client) => (verifier, Some(client), None),
+        Err(error) => (verifier, None, Some(error)),
+    }
+}
+
+impl Report {
+    fn new(jws: &Jws<'_>, Inspection { state, signature, objects, gaps }: Inspection) -> Self {
+        let object = |resource: Resource, name: &str, uid: Option<&str>| {
+            let state = objects
+                .iter()
+                .find(|(kind, _)| *kind == resource)
+                .map(|(_, presence)| format!("{presence:?}"));
+            Some(Object { kind: resource.kind, name: name.into(), uid: uid.map(Into::into), state })
+        };
+        let time = |seconds: Option<i64>| {
+            Some(DateTime::from_timestamp(seconds?, 0)?.to_rfc3339_opts(SecondsFormat::Secs, true))
+        };
+        let common = Self {
+            valid: state.authenticates(),
+            reason: state.to_string(),
+            key_id: jws.key_id().map(Into::into),
+            algorithm: Some(jws.algorithm().into()),
+            signature: Some(format!("{signature:?}")),
+            incomplete: gaps,
+            ..Self::default()
+        };
+        match jws.payload() {
+            Payload::Legacy(claims) => Self {
+                r#type: Some("legacy"),
+                service_account: object(api::ACCOUNTS, &claims.account, Some(&claims.account_uid)),
+                bound_to: object(api::SECRETS, &claims.secret, None),
+                namespace: Some(claims.namespace),
+                issuer: Some(claims.issuer),
+                ..common
+            },
+            Payload::Bound(claims) => Self {
+                r#type: Some("bound"),
+                service_account: object(
+                    api::ACCOUNTS,
+                    &claims.bindings.serviceaccount.name,
+                    Some(&claims.bindings.serviceaccount.uid),
+                ),
+                bound_to: bound_object(&claims)
+                    .and_then(|(resource, bound)| object(resource, &bound.name, Some(&bound.uid))),
+                audiences: claims.audiences().to_vec(),
+                issued_at: time(claims.iat),
+                expires_at: time(claims.exp),
+                node: claims.bindings.node.map(|node| node.name),
+                namespace: Some(claims.bindings.namespace),
+                issuer: Some(claims.iss),
+                ..common
+            },
+            Payload::Other | Payload::Malformed => common,
+        }
+    }
+
+    fn lines(&self) -> impl Iterator<Item = Vec<String>> {
+        let describe = |object: &Option<Object>| {
+            let Object { kind, name, uid, state } = object.as_ref()?;
+            let uid = uid.as_ref().map(|uid| format!(", UID {uid}")).unwrap_or_default();
+            Some(format!(
+                "{kind} {name}{uid}: {}",
+                state.as_deref().unwrap_or("not checked").to_lowercase()
+            ))
+        };
+        let verdict = match self.valid {
+            Some(true) => "valid".into(),
+            Some(false) => format!("invalid ({})", self.reason),
+            None => "unknown".into(),
+        };
+        let key =
+            |algorithm| format!("{} ({algorithm})", self.key_id.as_deref().unwrap_or("unnamed"));
+        let lines = [
+            ("Verdict:", Some(verdict)),
+            ("Type:", self.r#type.map(Into::into)),
+            ("Namespace:", self.namespace.clone()),
+            ("Account:", describe(&self.service_account)),
+            ("Bound to:", describe(&self.bound_to)),
+            ("Node:", self.node.clone()),
+            ("Issuer:", self.issuer.clone()),
+            ("Audiences:", (!self.audiences.is_empty()).then(|| self.audiences.join(", "))),
+            ("Issued:", self.issued_at.clone()),
+            ("Expires:", self.expires_at.clone().or(self.r#type.map(|_| "never".into()))),
+            ("Key:", self.algorithm.as_ref().map(key)),
+            ("Signature:", self.signature.clone()),
+        ];
+        lines.into_iter().filter_map(|(label, value)| Some(vec![label.into(), value?]))
+    }
+}

@@ -1,0 +1,198 @@
+//! `reissue`: give token Secrets a token from the current key, after showing the plan.
+
+mod swap;
+
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Args};
+use sa_controllers::{
+    api,
+    facts::token_in,
+    survey::{Row, survey},
+    verifier,
+};
+use sa_policy::Reason;
+use sa_runtime::{Error, client::Client, for_each, lease};
+
+use super::Outcome;
+use crate::{
+    cli::Usage,
+    flags::{ConnectionFlags, LeaseFlags, ScopeFlags, go},
+    output::{self, Progress, count},
+};
+
+const NO_REVOKING: &str = "it works under the current key; to revoke it, delete the Secret";
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").args(["names", "dead", "key_id"]).required(true).multiple(true))]
+pub struct ReissueFlags {
+    #[command(flatten)]
+    scope: ScopeFlags,
+
+    /// Only tokens that will never work. One that is merely marked invalid is not dead.
+    #[arg(long)]
+    dead: bool,
+
+    /// Only tokens signed with this key. `audit` lists the ids.
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    key_id: Option<String>,
+
+    /// Act without asking.
+    #[arg(short, long)]
+    yes: bool,
+
+    /// How long to wait when no further Secret gets its token.
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = go::positive_duration)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    lease: LeaseFlags,
+
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+struct Step {
+    row: Row,
+    action: Action,
+}
+
+#[derive(PartialEq, Eq)]
+enum Action {
+    /// The API server has confirmed that the token is dead.
+    Repair,
+    /// Copies of the token will stop working.
+    Replace,
+    Refuse(String),
+}
+
+pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
+    let connection = flags.connection.source().load()?;
+    let client = &flags.connection.client(&connection, None)?;
+    let (scope, phrase) = flags.scope.resolve(&connection);
+    output::remark(format!("Looking at {phrase}"));
+
+    let progress = Progress::start();
+    let mut found =
+        survey(client, &scope, None, &|stage, done, total| progress.update(stage, done, total))
+            .await?;
+    found.rows.retain(|row| {
+        (!flags.dead || row.state.is_dead())
+            && flags.key_id.as_ref().is_none_or(|id| row.key_id.as_deref() == Some(id))
+    });
+    // Only a hint: the controller refuses too, and may run without a Lease that we can read.
+    let current_key = lease::announcement(client, &flags.lease.key(), api::KEY_ID_ANNOTATION)
+        .await
+        .ok()
+        .flatten();
+    let (mut plan, total) = (Vec::new(), found.rows.len());
+    let judge =
+        async |row| Ok(Step { action: decide(client, &row, current_key.as_deref()).await?, row });
+    for_each(found.rows, judge, |step| {
+        plan.push(step);
+        progress.update("planning", plan.len(), Some(total));
+    })
+    .await?;
+    drop(progress);
+    plan.sort_by(|one, other| one.row.key.cmp(&other.row.key));
+
+    found.gaps.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
+    show(&plan, current_key.is_some())?;
+    plan.retain(|step| !matches!(step.action, Action::Refuse(_)));
+    if !plan.is_empty() && !flags.yes {
+        confirm(plan.len())?;
+    }
+    let reissued = swap::carry_out(client, &plan, flags.timeout).await?;
+    Ok(if reissued == total && found.gaps.is_empty() {
+        Outcome::Success
+    } else {
+        Outcome::Incomplete
+    })
+}
+
+async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result<Action, Error> {
+    let refuse = |why: &str| Ok(Action::Refuse(why.into()));
+    match (row.state, row.obstacle) {
+        (Reason::Empty, _) => refuse("it has no token yet; `kubectl events` may say why"),
+        (_, Some(Reason::Immutable)) => {
+            refuse("the Secret is immutable; delete it and create it again")
+        }
+        (_, Some(obstacle)) => refuse(&format!("a new token would not work either ({obstacle})")),
+        (Reason::Unverified, _) => refuse("cannot tell whether it works"),
+        (state, _) if state.is_dead() => {
+            // Had it worked, this would count as a use, so only tokens believed dead are tried.
+            let json = client.get(api::SECRETS, &row.key).await?;
+            let token =
+                json.map(|json| token_in(&json)).transpose()?.filter(|token| !token.is_empty());
+            let Some(token) = token else { return refuse("it has changed meanwhile") };
+            match verifier::review(client, &token, &[]).await? {
+                None => refuse(
+                    "cannot confirm that it is dead without permission to create tokenreviews",
+                ),
+                Some(review)
+                    if review.user.is_some() || review.error.contains("marked invalid") =>
+                {
+                    refuse("it looks dead, but the API server accepts it")
+                }
+                Some(_) => Ok(Action::Repair),
+            }
+        }
+        (Reason::Invalidated, _) if row.key_id.as_deref() == current_key => {
+            refuse("it is only marked; to revive it, remove its invalid-since label")
+        }
+        _ if current_key.is_some() && row.key_id.as_deref() == current_key => refuse(NO_REVOKING),
+        _ => Ok(Action::Replace),
+    }
+}
+
+fn show(plan: &[Step], ours_leads: bool) -> io::Result<()> {
+    if plan.is_empty() {
+        output::remark("No token matches.");
+        return Ok(());
+    }
+    let line = |Step { row, action }: &Step| {
+        let action = match action {
+            Action::Repair => "reissue".into(),
+            Action::Replace => "reissue; copies of the current token will stop working".into(),
+            Action::Refuse(why) => format!("refuse: {why}"),
+        };
+        vec![row.key.namespace().into(), row.key.name().into(), row.state.to_string(), action]
+    };
+    let headers = ["NAMESPACE", "NAME", "REASON", "PLAN"].map(String::from).to_vec();
+    output::results(|out| output::table(out, [headers].into_iter().chain(plan.iter().map(line))))?;
+
+    let working = plan.iter().filter(|step| step.action == Action::Replace).count();
+    if working > 0 {
+        output::remark(format!(
+            "Warning: every copy of {} will stop working at once.",
+            count(working, "working token")
+        ));
+    }
+    if !ours_leads && plan.iter().any(|step| !matches!(step.action, Action::Refuse(_))) {
+        output::remark(
+            "No sa-controller-manager holds its Lease. If none answers, dead tokens are cleared for \
+             kube-controller-manager to fill, and working ones are left as they are.",
+        );
+    }
+    Ok(())
+}
+
+fn confirm(secrets: usize) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        bail!(Usage(
+            "nothing was changed; there is no terminal to confirm on, so add --yes to go ahead"
+                .into()
+        ));
+    }
+    eprint!("Reissue {}? [y/N] ", count(secrets, "token"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
+        bail!("nothing was changed");
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! `signer`: serve kube-apiserver's ExternalJWTSigner protocol from key files.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use sa_external_signer::{Endpoint, Keys, Server};
+use sa_jwt::{PublicKey, SigningKey};
+use sa_runtime::server::{self, Health};
+use tokio::sync::watch;
+
+use super::Outcome;
+use crate::{
+    flags::go,
+    inputs::FlagFile,
+    reload::Reloader,
+    service::{ServiceFlags, stop_signal},
+};
+
+/// kube-apiserver refuses to start with less.
+const SHORTEST_EXPIRATION: Duration = Duration::from_secs(600);
+
+#[derive(Args)]
+pub struct SignerFlags {
+    /// The Unix socket to serve: a path, or @name for an abstract socket.
+    #[arg(long, value_name = "SOCKET")]
+    listen: Endpoint,
+
+    /// PEM keys. The first private key signs, and all of them verify. Reloaded when it changes, as
+    /// are the files below.
+    #[arg(long, value_name = "FILE")]
+    key_file: PathBuf,
+
+    /// More keys that verify: public keys, certificates or private keys. May be repeated.
+    #[arg(long, value_name = "FILE")]
+    verify_key_file: Vec<PathBuf>,
+
+    /// Keys that verify but are left out of OIDC discovery. May be repeated.
+    #[arg(long, value_name = "FILE")]
+    hidden_key_file: Vec<PathBuf>,
+
+    /// The longest life that kube-apiserver may give a token.
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = expiration)]
+    max_token_expiration: Duration,
+
+    /// Users admitted besides the signer's own. Whoever is admitted can mint any identity.
+    #[arg(long, value_name = "UID", value_delimiter = ',')]
+    allow_uid: Vec<u32>,
+
+    #[command(flatten)]
+    service: ServiceFlags,
+}
+
+pub async fn run(flags: SignerFlags) -> Result<Outcome> {
+    let mut files = vec![FlagFile::new("--key-file", &flags.key_file)];
+    files.extend(flags.verify_key_file.iter().map(|path| FlagFile::new("--verify-key-file", path)));
+    let discoverable = files.len();
+    files.extend(flags.hidden_key_file.iter().map(|path| FlagFile::new("--hidden-key-file", path)));
+
+    let contents = files.iter().map(FlagFile::read).collect::<Result<Vec<_>>>()?;
+    let (sender, keys) = watch::channel(Arc::new(parse(&files, &contents, discoverable)?));
+    let stop = stop_signal()?;
+    let socket = flags.listen.listen(!flags.allow_uid.is_empty()).await.map_err(|error| {
+        anyhow!("--listen {}: cannot listen: {error}; its folder must exist, and nothing else may use the address", flags.listen)
+    })?;
+    // It listens only with its keys loaded, so there is nothing to wait for.
+    flags
+        .service
+        .start()
+        .await?
+        .map(|listener| tokio::spawn(server::serve(listener, Health::default())));
+    announce(&keys.borrow());
+
+    let mut reloader = Reloader::default();
+    reloader.files("key", files.clone(), move |contents| {
+        let new = parse(&files, contents, discoverable)?;
+        let changed = !new.same_as(&sender.borrow());
+        if changed {
+            announce(&new);
+            sender.send_replace(Arc::new(new));
+        }
+        Ok(changed)
+    });
+    let server = Server {
+        keys,
+        max_token_expiration: flags.max_token_expiration,
+        allowed_uids: flags.allow_uid,
+    };
+    tokio::select! {
+        () = server.serve(socket, stop) => Ok(Outcome::Success),
+        failed = tokio::spawn(reloader.run()) => match failed?? {},
+    }
+}
+
+/// The first file signs, and those from index `discoverable` on are hidden.
+fn parse(files: &[FlagFile], contents: &[Vec<u8>], discoverable: usize) -> Result<Keys> {
+    let signing = files[0].parse(&contents[0], SigningKey::parse)?;
+    let keys =
+        files.iter().zip(contents).map(|(file, bytes)| file.parse(bytes, PublicKey::parse_all));
+    let keys = keys.collect::<Result<Vec<_>>>()?;
+    Ok(Keys::new(signing, &keys[..discoverable].concat(), &keys[discoverable..].concat()))
+}
+
+fn announce(keys: &Keys) {
+    tracing::info!(key_id = keys.signing_key_id(), verifying_keys = keys.count(), "signing");
+}
+
+fn expiration(text: &str) -> Result<Duration, String> {
+    Some(go::duration(text)?)
+        .filter(|time| *time >= SHORTEST_EXPIRATION)
+        .ok_or("kube-apiserver needs at least 10m".into())
+}

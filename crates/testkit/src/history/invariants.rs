@@ -1,0 +1,195 @@
+//! What must hold of every write that the controllers made, even one that was later repaired.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde_json::Value;
+
+use super::operations::{bound_uid, is_abandoned, owner, token_uid};
+use crate::{
+    ControlPlane,
+    api::{ACCOUNTS, SECRETS},
+    audit::Entry,
+    objects::*,
+};
+
+/// `QUICK_LEASE`'s duration: after it, another replica may lead.
+const LEASE: TimeDelta = TimeDelta::seconds(3);
+
+struct Log<'a> {
+    entries: Vec<&'a Entry>,
+    /// Every stored version of a Secret or account, by UID and resourceVersion.
+    versions: HashMap<(String, String), Value>,
+}
+
+pub(super) fn check(entries: &[Entry], namespaces: &[String]) {
+    for namespace in namespaces {
+        let entries = Vec::from_iter(
+            entries.iter().filter(|entry| entry.namespace() == namespace && entry.code() < 300),
+        );
+        let stored = entries.iter().map(|entry| stored(entry));
+        let log = Log {
+            versions: stored.map(|object| (version(&object["metadata"]), object)).collect(),
+            entries,
+        };
+        for write in log.entries.iter().filter(|entry| entry.is_ours()) {
+            match &*write.action() {
+                "delete secrets" => log.check_deletion(write),
+                "update secrets" => log.check_secret_update(write),
+                "update serviceaccounts" => log.check_account_update(write),
+                _ => {}
+            }
+        }
+    }
+    check_leadership(entries);
+}
+
+/// Every token is judged by the API server: it works if and only if its account lives.
+pub(super) fn check_tokens(plane: &ControlPlane, namespace: &str) {
+    for secret in
+        plane.api.list(SECRETS, namespace, "").iter().filter(|secret| !is_abandoned(secret))
+    {
+        let (token, account) = (data(secret, "token"), owner(secret));
+        let expected = plane
+            .api
+            .get(ACCOUNTS, namespace, account)
+            .map(|_| format!("system:serviceaccount:{namespace}:{account}"));
+        if !token.is_empty() {
+            crate::wait::until("the token's verdict", || plane.api.identity(&token) == expected);
+        }
+    }
+}
+
+impl Log<'_> {
+    fn before(&self, metadata: &Value, write: &Entry) -> &Value {
+        self.versions
+            .get(&version(metadata))
+            .unwrap_or_else(|| panic!("a write without preconditions: {}", write.0))
+    }
+
+    /// Whether anyone had begun to delete the account with this UID by the end of `write`.
+    fn was_deleted(&self, account_uid: &str, write: &Entry) -> bool {
+        self.entries.iter().any(|entry| {
+            entry.action() == "delete serviceaccounts"
+                && uid(&entry.0["responseObject"]) == account_uid
+                && began(entry) <= time(write, "stageTimestamp")
+        })
+    }
+
+    fn check_deletion(&self, write: &Entry) {
+        let secret = self.before(&write.0["requestObject"]["preconditions"], write);
+        let ever_listed = || {
+            self.versions.values().any(|account| {
+                uid(account) == bound_uid(secret) && listed_secrets(account).contains(&name(secret))
+            })
+        };
+        let justified =
+            self.was_deleted(bound_uid(secret), write) || (is_abandoned(secret) && ever_listed());
+        assert!(justified, "a Secret was deleted with its account alive: {}", secret["metadata"]);
+    }
+
+    fn check_secret_update(&self, write: &Entry) {
+        let (before, after) =
+            (self.before(&write.0["requestObject"]["metadata"], write), &stored(write));
+        let kept =
+            data(before, "token").is_empty() || before["data"]["token"] == after["data"]["token"];
+        assert!(
+            kept || self.was_deleted(&token_uid(before), write),
+            "a working token was changed: {}",
+            before["metadata"]
+        );
+        let ours = [
+            "/data/token",
+            "/data/ca.crt",
+            "/data/namespace",
+            "/metadata/annotations/kubernetes.io~1service-account.uid",
+        ];
+        assert_eq!(
+            without(before, &ours),
+            without(after, &ours),
+            "a field that is not ours was changed"
+        );
+    }
+
+    fn check_account_update(&self, write: &Entry) {
+        let (before, after) =
+            (self.before(&write.0["requestObject"]["metadata"], write), &stored(write));
+        assert_eq!(
+            without(before, &["/secrets"]),
+            without(after, &["/secrets"]),
+            "a field that is not ours was changed"
+        );
+        for removed in listed_secrets(before)
+            .into_iter()
+            .filter(|listed| !listed_secrets(after).contains(listed))
+        {
+            let deleted =
+                |entry: &&Entry| entry.action() == "delete secrets" && entry.name() == removed;
+            assert!(
+                self.entries.iter().any(deleted),
+                "the reference to {removed} was removed, though it was never deleted"
+            );
+        }
+    }
+}
+
+/// Each replica has a token of its own, so the log tells them apart.
+fn check_leadership(entries: &[Entry]) {
+    let replica = |entry: &Entry| {
+        text(&entry.0["user"]["extra"]["authentication.kubernetes.io/credential-id"][0]).to_owned()
+    };
+    let mut writes =
+        Vec::from_iter(entries.iter().filter(|entry| entry.is_ours() && entry.is_write()));
+    writes.sort_by_key(|write| began(write));
+    let Some(start) = writes.first().map(|write| began(write)) else { return };
+    let mut renewed = HashMap::new();
+    for write in writes {
+        assert!(!replica(write).is_empty(), "the audit log names no credential");
+        match write.resource() {
+            "leases" if write.code() < 300 => drop(renewed.insert(replica(write), began(write))),
+            "leases" | "tokenreviews" => {}
+            _ => {
+                let last = renewed.get(&replica(write)).unwrap_or(&start);
+                assert!(
+                    began(write) - last < LEASE,
+                    "a write without the lease: {} {}",
+                    write.action(),
+                    write.name()
+                );
+            }
+        }
+    }
+}
+
+/// The object as a write left it. A reply with metadata alone is laid over the request.
+fn stored(write: &Entry) -> Value {
+    let reply = &write.0["responseObject"];
+    let mut object =
+        if reply["kind"] == "PartialObjectMetadata" { &write.0["requestObject"] } else { reply }
+            .clone();
+    object["metadata"] = reply["metadata"].clone();
+    object
+}
+
+fn version(metadata: &Value) -> (String, String) {
+    (text(&metadata["uid"]).into(), text(&metadata["resourceVersion"]).into())
+}
+
+fn began(entry: &Entry) -> DateTime<Utc> {
+    time(entry, "requestReceivedTimestamp")
+}
+
+fn time(entry: &Entry, field: &str) -> DateTime<Utc> {
+    text(&entry.0[field]).parse().expect("a timestamp")
+}
+
+fn without(object: &Value, pointers: &[&str]) -> Value {
+    let mut rest = object.clone();
+    for pointer in pointers.iter().chain(&["/metadata/resourceVersion"]) {
+        let (parent, field) = pointer.rsplit_once('/').expect("a JSON pointer");
+        rest.pointer_mut(parent)
+            .and_then(Value::as_object_mut)
+            .map(|fields| fields.remove(&field.replace("~1", "/")));
+    }
+    rest
+}

@@ -1,0 +1,5 @@
+//! Faults between the controller and the API server, each set off by an observed request.
+
+mod crashes;
+mod outages;
+mod stale_state;

@@ -1,0 +1,169 @@
+//! A control plane for one test. Starting one takes seconds, so most are cleaned and used again.
+
+use std::{ops::Deref, sync::LazyLock};
+
+use parking_lot::Mutex;
+use sa_testkit::ControlPlane;
+
+use super::*;
+
+static RBAC: LazyLock<String> = LazyLock::new(tools::chart_rbac);
+static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
+
+pub struct Cluster {
+    plane: Option<ControlPlane>,
+    namespaces: Mutex<Vec<String>>,
+    reusable: bool,
+}
+
+impl Cluster {
+    /// One that trusts a P-256, a P-384 and a P-521 key besides its RSA key.
+    pub fn take() -> Self {
+        let idle = IDLE.lock().pop();
+        let other_keys = || vec![SigningKey::p256(), SigningKey::p384(), SigningKey::p521()];
+        let plane = idle
+            .unwrap_or_else(|| start(Options { other_keys: other_keys(), ..Options::default() }));
+        Self { plane: Some(plane), namespaces: Mutex::default(), reusable: true }
+    }
+
+    /// A new one, for a test that needs other options or leaves traces outside its namespaces.
+    pub fn new(options: Options) -> Self {
+        Self { plane: Some(start(options)), namespaces: Mutex::default(), reusable: false }
+    }
+
+    /// A new one that has never heard of sa-controller-manager.
+    pub fn bare() -> Self {
+        let plane = ControlPlane::start(Options { audit: true, ..Options::default() });
+        Self { plane: Some(plane), namespaces: Mutex::default(), reusable: false }
+    }
+
+    pub fn namespace(&self) -> Namespace<'_> {
+        let name = format!("test-{}", fastrand::u32(..));
+        self.api.create(NAMESPACES, "", &named(&name));
+        self.namespaces.lock().push(name.clone());
+        Namespace { api: &self.api, name }
+    }
+
+    /// A controller that is ready. It may be a standby.
+    pub fn replica(&self, port: u16, flags: &[&str]) -> Controller {
+        Controller::launch(self, port, &[&["-v=9"], flags].concat()).ready()
+    }
+
+    pub fn controller(&self, flags: &[&str]) -> Controller {
+        self.replica(self.port, flags).leading()
+    }
+
+    pub fn proxied(&self, flags: &[&str]) -> (Proxy, Controller) {
+        let proxy = Proxy::start(self);
+        let controller = self.replica(proxy.port, flags).leading();
+        (proxy, controller)
+    }
+
+    /// Returns once the controller has dealt with everything that happened before the call. Each
+    /// watch is ordered, so it is enough to see it react to a later change of each kind.
+    #[track_caller]
+    pub fn settle(&self, controller: &Controller) {
+        let canary = self.namespace();
+        for (kind, name) in [(ACCOUNTS, "default"), (CONFIG_MAPS, ROOT_CA)] {
+            canary.wait_for(kind, name, |_| true);
+            canary.delete(kind, name);
+            canary.wait_for(kind, name, |_| true);
+        }
+        canary.filled("canary", "default");
+        canary.delete(SECRETS, "canary");
+        controller.wait_until_idle();
+    }
+
+    /// Returns once a whole cleaner pass has begun and ended after the call.
+    pub fn await_cleaner_pass(&self, controller: &Controller) {
+        self.settle(controller);
+        for _ in 0..2 {
+            let last = controller.metric("cleaner_last_success_timestamp_seconds");
+            controller
+                .wait_for_metric("cleaner_last_success_timestamp_seconds", |time| time > last);
+        }
+    }
+
+    /// Lets time pass, as counted in renewals of the Lease.
+    pub fn await_renewals(&self, count: usize) {
+        let renewals = self.api.watch(
+            LEASES,
+            "kube-system",
+            &format!("fieldSelector=metadata.name%3D{ACCOUNT}&timeoutSeconds=60"),
+        );
+        assert_eq!(renewals.take(count).count(), count);
+    }
+
+    /// Runs a command as the administrator.
+    pub fn cli(&self, arguments: &[&str]) -> Run {
+        self.cli_with_input(arguments, "")
+    }
+
+    pub fn cli_with_input(&self, arguments: &[&str], input: &str) -> Run {
+        run(tools::product().args(arguments).env("KUBECONFIG", self.admin_kubeconfig()), input)
+    }
+
+    pub fn key_flag(&self, key: &SigningKey) -> String {
+        flag(KEY_FLAG, self.new_file(&key.private))
+    }
+
+    /// Fills a Secret with a token that the API server rejects, as the stock controller does when
+    /// it is given the wrong key.
+    pub fn fill_with_untrusted_key(&self, namespace: &Namespace<'_>, secrets: &[(&str, &str)]) {
+        let _stock = stock::start(
+            self,
+            &[&self.key_flag(&SigningKey::p256()), "--controllers=serviceaccount-token"],
+        );
+        secrets.iter().for_each(|(secret, account)| drop(namespace.filled(secret, account)));
+    }
+
+    /// Gives a user of this name some permissions everywhere. Use it with `--as`.
+    pub fn user_allowed(&self, rules: Value) -> String {
+        let (user, rbac) = (format!("user-{}", fastrand::u32(..)), "rbac.authorization.k8s.io");
+        self.api.create(
+            Kind("rbac.authorization.k8s.io/v1", "clusterroles"),
+            "",
+            &merged(named(&user), json!({ "rules": rules })),
+        );
+        let binding = json!({
+            "roleRef": { "apiGroup": rbac, "kind": "ClusterRole", "name": user },
+            "subjects": [{ "apiGroup": rbac, "kind": "User", "name": user }],
+        });
+        self.api.create(
+            Kind("rbac.authorization.k8s.io/v1", "clusterrolebindings"),
+            "",
+            &merged(named(&user), binding),
+        );
+        let first = json!({ "verb": rules[0]["verbs"][0], "resource": rules[0]["resources"][0] });
+        wait::until("RBAC to take effect", || self.allows_user(&user, &first));
+        user
+    }
+}
+
+fn start(options: Options) -> ControlPlane {
+    let plane = ControlPlane::start(Options { audit: true, ..options });
+    plane.install_rbac(&RBAC);
+    plane
+}
+
+impl Deref for Cluster {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        self.plane.as_ref().unwrap()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if self.reusable && !std::thread::panicking() {
+            for namespace in self.namespaces.lock().iter() {
+                assert_no_credential(&format!("{:?}", self.api.list(EVENTS, namespace, "")));
+                self.remove_namespace(namespace);
+            }
+            self.api.request("DELETE", &LEASES.path("kube-system", ACCOUNT), &Value::Null);
+            track_since(&self.api, &days_ago(0));
+            IDLE.lock().extend(self.plane.take());
+        }
+    }
+}
