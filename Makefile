@@ -7,7 +7,11 @@ IMAGE ?= $(NAME):$(VERSION)
 # Tests mostly wait, so more run at once than there are cores. Each takes a control plane.
 TEST_THREADS ?= 4
 
-.PHONY: help build demo dev test lint static image dist
+# One test needs a second user, which only root can become.
+SKIP ?= $(if $(filter 0,$(shell id -u)),,as_root)
+KUBERNETES_VERSIONS := 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
+
+.PHONY: help build demo dev test test-matrix soak bench lint static image dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -22,7 +26,23 @@ dev: build ## Leave that control plane running, and print its KUBECONFIG
 	@$(TARGET_DIR)/debug/demo --keep
 
 test: build ## Run the unit and end-to-end tests
-	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS)
+	$(if $(SKIP),@echo "Leaving out the tests whose names contain: $(SKIP)")
+	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS) $(SKIP:%=--skip %)
+
+# Kubernetes has no external signing before 1.32.
+test-matrix: ## Run the tests on Kubernetes 1.29 to 1.34
+	@set -e; for version in $(KUBERNETES_VERSIONS); do \
+		case $$version in 1.29.* | 1.30.* | 1.31.*) skip=signer::;; *) skip=;; esac; \
+		echo "== Kubernetes $$version"; \
+		KUBERNETES_VERSION=$$version $(MAKE) --no-print-directory test SKIP="$(SKIP) $$skip"; \
+	done
+
+soak: build static ## Run 1,000 random histories under faults, then soak for 20 minutes
+	SA_CONTROLLER_MANAGER=$(STATIC) $(TARGET_DIR)/debug/soak $(SOAK)
+
+bench: static ## Compare with the real kube-controller-manager (about 20 minutes)
+	cargo build --locked --profile harness --package sa-testkit --bin bench
+	SA_CONTROLLER_MANAGER=$(STATIC) $(TARGET_DIR)/harness/bench $(BENCH)
 
 lint: ## Check formatting, Rust, shell scripts and dependencies
 	cargo fmt --all --check

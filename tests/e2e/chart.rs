@@ -1,1 +1,227 @@
+use std::process::Command;
 
+use crate::support::{helm::*, *};
+
+const FROM_SECRET: &str = "--set=signingKey.existingSecret=keys";
+const CLUSTER_ROLES: Kind = Kind("rbac.authorization.k8s.io/v1", "clusterroles");
+
+fn fills_a_token(cluster: &Cluster, pod: &Value) {
+    let mut container = Container::of(cluster, pod);
+    let (controller, ns) = (container.start(), cluster.namespace());
+    ns.secret("s", "default");
+    ns.working_token("s", "default");
+    ns.wait_for(CONFIG_MAPS, ROOT_CA, |found| found["data"]["ca.crt"] == cluster.authority.pem());
+    controller.stop();
+}
+
+#[test]
+fn helm_3_and_4_install_upgrade_and_uninstall_a_pod_that_works() {
+    let cluster = Cluster::bare();
+    create_key_secret(&cluster, &cluster.key);
+    create_monitoring_kinds(&cluster);
+    cluster.api.patch(
+        NAMESPACES,
+        "",
+        "kube-system",
+        &labelled(json!({ "pod-security.kubernetes.io/enforce": "restricted" })),
+    );
+    for tool in ["helm3", "helm"] {
+        let helm = Helm { cluster: &cluster, tool };
+        helm.run(&["lint", "--strict", ".", FROM_SECRET]).exits(0);
+        let pod = helm.deploy(&[FROM_SECRET]);
+        // Admission would add a volume that needs the root CA, or refuse a lax Pod.
+        let admitted = cluster.api.must(
+            "POST",
+            &(PODS.path("kube-system", "") + "?dryRun=All"),
+            &merged(named("p"), json!({ "spec": pod })),
+        );
+        assert!(!admitted.to_string().contains(ROOT_CA));
+        fills_a_token(&cluster, &admitted["spec"]);
+        run(&mut Container::of(&cluster, &helm.test_pod()).command, "")
+            .exits(0)
+            .says("the API server trusts key");
+
+        let extras = "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,networkPolicy.enabled=true";
+        let settings = "--set=logging.format=json,defaultServiceAccount.automount=false,defaultServiceAccount.imagePullSecrets={a,b},commonLabels.team=x";
+        let pod = helm.deploy(&[FROM_SECRET, extras, settings]);
+        assert!(
+            items(&pod["containers"][0]["args"])
+                .contains(&"--default-service-account-automount=false".into())
+        );
+        fills_a_token(&cluster, &pod);
+
+        let kinds = [
+            DEPLOYMENTS,
+            RULES,
+            Kind("monitoring.coreos.com/v1", "servicemonitors"),
+            CONFIG_MAPS,
+            ACCOUNTS,
+            Kind("v1", "services"),
+            Kind("policy/v1", "poddisruptionbudgets"),
+            Kind("networking.k8s.io/v1", "networkpolicies"),
+        ];
+        let installed = || {
+            kinds.map(|kind| {
+                cluster
+                    .api
+                    .get(kind, "kube-system", ACCOUNT)
+                    .is_some_and(|found| label(&found, "team") == Some("x"))
+            })
+        };
+        assert_eq!(installed(), [true; 8]);
+        helm.run(&["uninstall", ACCOUNT]).exits(0);
+        assert_eq!(installed(), [false; 8]);
+        assert!(cluster.api.get(CLUSTER_ROLES, "", ACCOUNT).is_none());
+    }
+}
+
+#[test]
+fn the_kubeadm_values_depend_on_nothing_that_the_controllers_create() {
+    let cluster = Cluster::bare();
+    let helm = Helm::new(&cluster);
+    let pod = helm.deploy(&["--values=values-kubeadm.yaml"]);
+    assert_eq!(
+        [&pod["hostNetwork"], &pod["securityContext"]["runAsUser"]],
+        [&json!(true), &json!(0)]
+    );
+    assert_eq!(pod["containers"][0]["securityContext"]["capabilities"], json!({ "drop": ["ALL"] }));
+    assert_eq!(
+        pod["containers"][0]["env"][0]["valueFrom"]["fieldRef"]["fieldPath"],
+        "status.hostIP"
+    );
+    for taint in ["node-role.kubernetes.io/control-plane", "node.kubernetes.io/not-ready"] {
+        assert!(
+            items(&pod["tolerations"]).contains(&json!({ "key": taint, "operator": "Exists" }))
+        );
+    }
+
+    assert!(
+        cluster.api.get(ACCOUNTS, "kube-system", "default").is_none()
+            && cluster.api.get(CONFIG_MAPS, "kube-system", ROOT_CA).is_none()
+    );
+    let pod = helm.deploy(&[
+        "--values=values-kubeadm.yaml",
+        &format!("--set=apiServer.port={}", cluster.port),
+    ]);
+    run(&mut Container::of(&cluster, &helm.test_pod()).command, "").exits(0);
+    fills_a_token(&cluster, &pod);
+}
+
+/// Grants as `verb resource.group/name in namespace`, which is how `check` words what is missing.
+fn grants(cluster: &Cluster) -> Vec<String> {
+    let ours = "labelSelector=app.kubernetes.io%2Fname%3Dsa-controller-manager";
+    let mut grants = Vec::new();
+    for role in [CLUSTER_ROLES, Kind(CLUSTER_ROLES.0, "roles")]
+        .into_iter()
+        .flat_map(|kind| cluster.api.list(kind, "", ours))
+    {
+        for rule in items(&role["rules"]) {
+            let parts = [
+                (".", &rule["apiGroups"][0]),
+                ("/", &rule["resourceNames"][0]),
+                (" in ", &role["metadata"]["namespace"]),
+            ];
+            let suffix = String::from_iter(
+                parts
+                    .iter()
+                    .filter(|(_, part)| !text(part).is_empty())
+                    .flat_map(|(joint, part)| [*joint, text(part)]),
+            );
+            for resource in items(&rule["resources"]).iter().chain(items(&rule["nonResourceURLs"]))
+            {
+                grants.extend(
+                    items(&rule["verbs"])
+                        .iter()
+                        .map(|verb| format!("{} {}{suffix}", text(verb), text(resource))),
+                );
+            }
+        }
+    }
+    grants.sort();
+    grants
+}
+
+#[test]
+fn rbac_grants_exactly_what_the_enabled_controllers_need() {
+    let cluster = Cluster::bare();
+    let (helm, keys) = (
+        Helm::new(&cluster),
+        ["serviceAccount", "token", "legacyTokenTracking", "legacyTokenCleaner", "rootCAPublisher"],
+    );
+    let only = |on: &str| {
+        format!("--set={}", keys.map(|key| format!("controllers.{key}={}", key == on)).join(","))
+    };
+    for values in keys.map(only).into_iter().chain([
+        "--set=leaderElection.enabled=false,replicaCount=1".into(),
+        "--set=dryRun=true".into(),
+    ]) {
+        helm.run(&["upgrade", "--install", "--reset-values", ACCOUNT, ".", FROM_SECRET, &values])
+            .exits(0);
+        let deployment = cluster.api.get(DEPLOYMENTS, "kube-system", ACCOUNT).unwrap();
+        let arguments = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"])
+            .iter()
+            .map(text);
+        let files = [cluster.key_flag(&cluster.key), flag("root-ca-file", cluster.path("ca.crt"))];
+        let arguments = Vec::from_iter(
+            ["check", "--as=nobody", "-o=json"]
+                .into_iter()
+                .chain(arguments)
+                .chain(files.iter().map(String::as_str)),
+        );
+        let report = cluster.cli(&arguments).exits(3).json();
+        let mut needed = Vec::from_iter(
+            text(&report["checks"][1]["message"])
+                .trim_start_matches("the caller may not ")
+                .split(", "),
+        );
+        needed.sort();
+        assert_eq!(grants(&cluster), needed, "{values}");
+    }
+}
+
+#[test]
+fn wrong_values_fail_the_install_and_name_the_choices() {
+    let cases: [(&[&str], &str); 9] = [
+        (&[], "values-kubeadm.yaml"),
+        (&[FROM_SECRET, "--set=signingKey.hostPath=/sa.key"], "exactly one source"),
+        (&["--set=signingKey.hostPath=/sa.key"], "rootCA.existingSecret"),
+        (&["--set=signingKey.endpoint=@signer,rootCA.existingSecret=ca"], "hostNetwork"),
+        (&[FROM_SECRET, "--set=signingKey.pem=x"], "pem"),
+        (&[FROM_SECRET, "--set=replicas=3"], "replicas"),
+        (&[FROM_SECRET, "--set=leaderElection.leaseName=kube-controller-manager"], "leaseName"),
+        (&[FROM_SECRET, "--set=leaderElection.enabled=false"], "several replicas"),
+        (&[FROM_SECRET, "--set=legacyTokenCleanUpPeriod=365d"], "legacyTokenCleanUpPeriod"),
+    ];
+    for (arguments, explanation) in cases {
+        run(tools::tool("helm").arg("template").arg(tools::chart()).args(arguments), "")
+            .exits(1)
+            .says(explanation);
+    }
+}
+
+#[test]
+fn a_signers_socket_replaces_the_key_file() {
+    let manifests = tools::render_chart(&[
+        "--set=signingKey.endpoint=/run/signer/socket,rootCA.existingSecret=ca,prometheusRule.enabled=true",
+    ]);
+    for expected in [
+        "--service-account-signing-endpoint=/run/signer/socket",
+        "mountPath: /run/signer\n",
+        "SignerDown",
+    ] {
+        assert!(manifests.contains(expected), "{expected}");
+    }
+    assert!(!manifests.contains("sa.key"));
+}
+
+#[test]
+fn the_plain_manifest_and_the_charts_version_are_current() {
+    let rendered =
+        tools::stdout(&mut Command::new(tools::repository().join("scripts/render-rbac.sh")));
+    assert_eq!(
+        std::fs::read_to_string(tools::repository().join("deploy/rbac.yaml")).unwrap(),
+        rendered
+    );
+    let version = run(tools::product().arg("--version"), "").stdout.trim().replace(' ', ":");
+    assert!(tools::render_chart(&[FROM_SECRET]).contains(&format!("image: {version:?}")));
+}

@@ -33,44 +33,6 @@ fn references(secret: &str) -> Vec<Value> {
     containers.chain(volumes).chain([json!({ "imagePullSecrets": [name] })]).collect()
 }
 
-/// A workload of each kind that runs no Pod now, with a template that mounts the Secret named after
-/// that kind's plural.
-pub fn create_idle_workloads(ns: &Namespace<'_>) -> [&'static str; 5] {
-    let template = |secret: &str, restart: &str| {
-        let spec = json!({ "restartPolicy": restart, "volumes": [{ "name": "v", "secret": { "secretName": secret } }] });
-        json!({ "template": { "metadata": { "labels": { "app": "idle" } }, "spec": pod("", spec)["spec"] } })
-    };
-    let selector = json!({ "selector": { "matchLabels": { "app": "idle" } } });
-    let scaled_down = merged(selector.clone(), json!({ "replicas": 0 }));
-    let workloads = [
-        (
-            Kind("apps/v1", "deployments"),
-            merged(template("deployments", "Always"), scaled_down.clone()),
-        ),
-        (Kind("apps/v1", "statefulsets"), merged(template("statefulsets", "Always"), scaled_down)),
-        (Kind("apps/v1", "daemonsets"), merged(template("daemonsets", "Always"), selector)),
-        (Kind("batch/v1", "jobs"), merged(template("jobs", "Never"), json!({ "suspend": true }))),
-        (
-            Kind("batch/v1", "cronjobs"),
-            json!({ "schedule": "@yearly", "suspend": true, "jobTemplate": { "spec": template("cronjobs", "Never") } }),
-        ),
-    ];
-    workloads.map(|(kind, spec)| {
-        ns.create(kind, merged(named("idle"), json!({ "spec": spec })));
-        kind.1
-    })
-}
-
-pub fn create_pod(cluster: &Cluster, ns: &Namespace<'_>, name: &str, spec: Value) -> Value {
-    wait::until_some("a Pod to be admitted", || {
-        let (code, reply) =
-            cluster.api.request("POST", &PODS.path(&ns.name, ""), &pod(name, spec.clone()));
-        // Admission may not have seen the account yet.
-        assert!(matches!(code, 201 | 403), "{reply}");
-        (code == 201).then_some(reply)
-    })
-}
-
 #[test]
 fn labels_and_ownership_decide_what_is_marked_deleted_or_left() {
     let cluster = Cluster::take();
@@ -189,23 +151,18 @@ fn any_reference_from_a_pod_or_a_workload_template_protects_a_token() {
         let secret = format!("pod-{index}");
         let spec = references(&secret).swap_remove(index);
         if spec["ephemeralContainers"].is_array() {
-            create_pod(&cluster, &ns, &secret, json!({}));
+            create_pod(&ns, &secret, json!({}));
             ns.patch(PODS, &format!("{secret}/ephemeralcontainers"), json!({ "spec": spec }));
         } else {
-            create_pod(&cluster, &ns, &secret, spec);
+            create_pod(&ns, &secret, spec);
         }
         protected.push(secret);
     }
     ns.patch(PODS, "pod-0/status", json!({ "status": { "phase": "Succeeded" } }));
     protected.iter().for_each(|secret| ns.abandoned(secret));
     ns.abandoned("unprotected");
-    create_pod(
-        &cluster,
-        &ns,
-        "runs-as-its-account",
-        json!({ "serviceAccountName": "unprotected" }),
-    );
-    create_pod(&cluster, &elsewhere, "namesake", references("unprotected").remove(0));
+    create_pod(&ns, "runs-as-its-account", json!({ "serviceAccountName": "unprotected" }));
+    create_pod(&elsewhere, "namesake", references("unprotected").remove(0));
 
     track_since(&cluster.api, &days_ago(1000));
     ns.wait_until_gone(SECRETS, "unprotected");

@@ -80,11 +80,7 @@ fn hardening_applies_to_new_default_accounts_only() {
     ]);
     let new = cluster.namespace();
     new.wait_for(ACCOUNTS, "default", |_| true);
-    let admitted = wait::until_some("a Pod to be admitted", || {
-        let (code, admitted) =
-            cluster.api.request("POST", &PODS.path(&new.name, ""), &pod("p", json!({})));
-        (code == 201).then_some(admitted)
-    });
+    let admitted = create_pod(&new, "p", json!({}));
     assert_eq!(admitted["spec"]["imagePullSecrets"], json!([{ "name": "one" }, { "name": "two" }]));
     assert!(admitted["spec"]["volumes"].is_null());
     cluster.settle(&controller);

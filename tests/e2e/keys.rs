@@ -25,7 +25,7 @@ fn every_kind_of_key_in_every_form_signs_tokens_that_the_server_accepts() {
     let published = cluster.api.must("GET", "/openid/v1/jwks", &Value::Null);
     let mut count = 0;
     for (key, algorithm) in keys.zip(["RS256", "ES256", "ES384", "ES512"]) {
-        let traditional = openssl(&cluster, &["pkey", "-traditional"], &key.private);
+        let traditional = key.traditional();
         assert!(!traditional.contains("BEGIN PRIVATE KEY"));
         let forms = [
             key.private.clone(),

@@ -1,4 +1,4 @@
-use crate::{cleaner::create_pod, support::*};
+use crate::support::*;
 
 #[test]
 fn a_service_account_lives_its_whole_life_on_our_controllers_alone() {
@@ -8,7 +8,7 @@ fn a_service_account_lives_its_whole_life_on_our_controllers_alone() {
     ns.wait_for(ACCOUNTS, "default", |_| true);
     ns.patch(ACCOUNTS, "default", json!({ "imagePullSecrets": [{ "name": "registry" }] }));
     let admitted = wait::until_some("a Pod with the account's pull secret", || {
-        let admitted = create_pod(&cluster, &ns, &format!("p{}", fastrand::u32(..)), json!({}));
+        let admitted = create_pod(&ns, &format!("p{}", fastrand::u32(..)), json!({}));
         (admitted["spec"]["imagePullSecrets"] == json!([{ "name": "registry" }]))
             .then_some(admitted)
     });
@@ -18,7 +18,7 @@ fn a_service_account_lives_its_whole_life_on_our_controllers_alone() {
     ns.wait_for(CONFIG_MAPS, text(&sources[1]["configMap"]["name"]), |ca| {
         ca["data"]["ca.crt"] == cluster.authority.pem()
     });
-    assert!(create_pod(&cluster, &ns, "opted-out", json!({ "automountServiceAccountToken": false }))["spec"]["volumes"].is_null());
+    assert!(create_pod(&ns, "opted-out", json!({ "automountServiceAccountToken": false }))["spec"]["volumes"].is_null());
 
     let (nodes, user) = (Kind("v1", "nodes"), Some(ns.username("default")));
     ns.create(SECRETS, named("anchor"));

@@ -1,1 +1,206 @@
+use std::collections::BTreeSet;
 
+use sa_testkit::{
+    controller::http_get,
+    process::{Process, free_port},
+};
+
+use crate::support::{helm::*, *};
+
+struct Prometheus {
+    port: u16,
+    _process: Process,
+}
+
+impl Prometheus {
+    /// Scrapes `controller` with the labels that the ServiceMonitor would give it. The alerts'
+    /// holds are taken out, since a test cannot wait minutes.
+    fn start(cluster: &Cluster, controller: &Controller, mut rules: Value) -> Self {
+        for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
+            assert!(
+                rule["labels"]["severity"].is_string()
+                    && rule["annotations"]["runbook"].is_string(),
+                "{rule}"
+            );
+            rule["for"] = "0s".into();
+        }
+        let target = json!({ "targets": [format!("127.0.0.1:{}", controller.port)], "labels": { "namespace": "kube-system" } });
+        let config = json!({
+            "global": { "scrape_interval": "500ms", "evaluation_interval": "500ms" },
+            "rule_files": [cluster.new_file(rules.to_string())],
+            "scrape_configs": [{ "job_name": ACCOUNT, "static_configs": [target] }],
+        });
+        let port = free_port();
+        let flags = [
+            flag("config.file", cluster.new_file(config.to_string())),
+            flag("storage.tsdb.path", cluster.path(format!("prometheus-{port}"))),
+            format!("--web.listen-address=127.0.0.1:{port}"),
+        ];
+        Self { port, _process: Process::spawn(tools::tool("prometheus").args(flags)) }
+    }
+
+    fn api(&self, path: &str) -> Value {
+        serde_json::from_str(&http_get(self.port, &format!("/api/v1/{path}")).1).unwrap_or_default()
+    }
+
+    fn query(&self, expression: &str) -> Vec<Value> {
+        let escaped = String::from_iter(expression.bytes().map(|byte| format!("%{byte:02x}")));
+        items(&self.api(&format!("query?query={escaped}"))["data"]["result"]).to_vec()
+    }
+
+    #[track_caller]
+    fn wait_for_series(&self, expression: &str) {
+        wait::until(expression, || !self.query(expression).is_empty());
+    }
+
+    #[track_caller]
+    fn wait_until_firing(&self, expected: &[&str]) {
+        wait::until(&format!("exactly {expected:?} to fire"), || {
+            let alerts = self.query("ALERTS");
+            let firing = alerts.iter().map(|alert| {
+                text(&alert["metric"]["alertname"]).trim_start_matches("SAControllerManager")
+            });
+            BTreeSet::from_iter(firing) == BTreeSet::from_iter(expected.iter().copied())
+        });
+    }
+
+    /// Every alert must evaluate, and every series that it selects must exist.
+    fn assert_rules_are_grounded(&self) {
+        let rules = wait::until_some("every rule to be evaluated", || {
+            let rules = items(&self.api("rules")["data"]["groups"][0]["rules"]).to_vec();
+            (!rules.is_empty() && rules.iter().all(|rule| rule["health"] == "ok")).then_some(rules)
+        });
+        for rule in &rules {
+            let selectors =
+                text(&rule["query"]).split_inclusive('}').filter_map(|part| part.split_once('{'));
+            for (before, labels) in selectors {
+                let name = before.rsplit(['(', ' ']).next().unwrap();
+                // The health label has a value only while some token is in that state.
+                let labels = String::from_iter(
+                    labels.split_inclusive(',').filter(|label| !label.starts_with("health=")),
+                );
+                self.wait_for_series(&format!("{name}{{{labels}"));
+            }
+        }
+    }
+}
+
+fn rules(cluster: &Cluster) -> Value {
+    cluster.api.get(RULES, "kube-system", ACCOUNT).unwrap()["spec"].take()
+}
+
+#[test]
+fn every_alert_and_dashboard_query_has_series_and_real_faults_fire_alerts() {
+    let cluster = Cluster::bare();
+    create_monitoring_kinds(&cluster);
+    let values = "--set=signingKey.existingSecret=keys,prometheusRule.enabled=true,prometheusRule.deletionSurge=3,grafanaDashboard.enabled=true";
+    Helm::new(&cluster).deploy(&[values]);
+    let (key, ca) =
+        (cluster.new_file(&cluster.key.private), cluster.new_file(cluster.authority.pem()));
+    let (proxy, controller) = cluster.proxied(&[&flag(KEY_FLAG, &key), &flag("root-ca-file", &ca)]);
+    let (prometheus, ns) =
+        (Prometheus::start(&cluster, &controller, rules(&cluster)), cluster.namespace());
+    ns.filled("s", "default");
+    prometheus.assert_rules_are_grounded();
+
+    let dashboard = cluster.api.get(CONFIG_MAPS, "kube-system", ACCOUNT).unwrap();
+    let dashboard: Value =
+        serde_json::from_str(text(&dashboard["data"]["sa-controller-manager.json"])).unwrap();
+    let queries = Vec::from_iter(
+        items(&dashboard["panels"])
+            .iter()
+            .flat_map(|panel| items(&panel["targets"]))
+            .map(|target| text(&target["expr"])),
+    );
+    assert!(queries.len() > 20);
+    for query in queries {
+        prometheus
+            .wait_for_series(&query.replace("$job", ACCOUNT).replace("$__rate_interval", "1m"));
+    }
+    prometheus.wait_until_firing(&[]);
+
+    replace_file(&key, SigningKey::p256().private);
+    replace_file(&ca, "half a file");
+    ns.create(SECRETS, with_data(token_secret("junk", "default"), &[("token", "junk")]));
+    ns.account("doomed", &[]);
+    (0..5).for_each(|index| drop(ns.filled(&format!("doomed-{index}"), "doomed")));
+    ns.delete(ACCOUNTS, "doomed");
+    let _denied = proxy.on(
+        |call| call.is("update", "secrets") && call.name == "stuck",
+        Fault::Reply(403, "denied".into()),
+    );
+    ns.secret("stuck", "default");
+    for _ in 0..4 {
+        ns.patch(CONFIG_MAPS, ROOT_CA, json!({ "data": { "ca.crt": "theirs" } }));
+        ns.wait_for(CONFIG_MAPS, ROOT_CA, |found| found["data"]["ca.crt"] != "theirs");
+    }
+    prometheus.wait_until_firing(&[
+        "DeadTokens",
+        "DeletionSurge",
+        "KeyUntrusted",
+        "ReloadFailing",
+        "WorkStuck",
+        "WriteFight",
+    ]);
+    drop(controller);
+    prometheus.wait_for_series(r#"ALERTS{alertname="SAControllerManagerNoLeader"}"#);
+}
+
+#[test]
+fn the_observe_values_give_a_read_only_pod_with_alerts_that_have_series() {
+    let cluster = Cluster::bare();
+    create_monitoring_kinds(&cluster);
+    let (_stock, ns) = (stock::start(&cluster, &[]), cluster.namespace());
+    cluster.api.wait_for(CONFIG_MAPS, "kube-system", ROOT_CA, |_| true);
+    track_since(&cluster.api, &days_ago(1000));
+    ns.account("a", &[]);
+    ns.create(SECRETS, with_data(token_secret("junk", "a"), &[("token", "junk")]));
+    let pod = Helm::new(&cluster)
+        .deploy(&["--values=values-observe.yaml", "--set=prometheusRule.enabled=true"]);
+    assert!(!cluster.allows(&json!({ "verb": "update", "resource": "secrets" })));
+
+    let mut container = Container::of(&cluster, &pod);
+    let controller = container.start();
+    let prometheus = Prometheus::start(&cluster, &controller, rules(&cluster));
+    prometheus.assert_rules_are_grounded();
+    prometheus.wait_until_firing(&["DeadTokens"]);
+}
+
+#[test]
+fn metrics_have_upstreams_names_name_no_object_and_are_all_documented() {
+    let cluster = Cluster::take();
+    let (controller, ns) = (cluster.controller(&[]), cluster.namespace());
+    ns.filled("s", "default");
+    ns.secret("waiting", "nobody");
+    ns.wait_for_event("waiting", "AccountMissing", "");
+    cluster.settle(&controller);
+    for series in [
+        r#"workqueue_adds_total{name="serviceaccount""#,
+        r#"workqueue_queue_duration_seconds_count{name="serviceaccount_tokens_secret""#,
+        r#"workqueue_work_duration_seconds_bucket{name="root_ca_cert_publisher",le="10""#,
+        r#"rest_client_requests_total{code="201""#,
+        r#"rest_client_request_duration_seconds_count{verb="PUT""#,
+        r#"leader_election_master_status{name="sa-controller-manager""#,
+        r#"root_ca_cert_publisher_sync_total{code="200""#,
+        r#"root_ca_cert_publisher_sync_duration_seconds_bucket{le="16.384""#,
+        "process_resident_memory_bytes",
+        "tokens_issued_total",
+    ] {
+        assert!(controller.metric(series) > 0., "{series}");
+    }
+    let (scrape, manual) = (
+        controller.get("/metrics").1,
+        std::fs::read_to_string(tools::repository().join("docs/monitoring.md")).unwrap(),
+    );
+    assert!(!scrape.contains(&ns.name) && !scrape.contains("nobody"));
+    for family in scrape
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE sa_controller_manager_")?.split(' ').next())
+    {
+        assert!(manual.contains(&format!("`{family}`")), "{family} is not documented");
+    }
+    assert_eq!(
+        controller.get("/healthz?verbose").1,
+        "[+]ping ok\n[+]leaderElection ok\nhealthz check passed\n"
+    );
+}

@@ -3,7 +3,7 @@ use std::{
     net::TcpStream,
 };
 
-use crate::{cleaner::create_pod, support::*};
+use crate::support::*;
 
 /// Stores a `managedFields` time that overflows on its way to UTC, as anyone who can patch may.
 fn spoil_managed_fields(cluster: &Cluster, path: &str, time: &str) {
@@ -32,8 +32,8 @@ fn out_of_range_times_in_managed_fields_hinder_nothing() {
     {
         ns.account("a", &["s", "mounted"]);
         ["s", "mounted"].into_iter().for_each(|secret| drop(ns.secret(secret, "a")));
-        create_pod(&cluster, ns, "p", json!({ "imagePullSecrets": [{ "name": "mounted" }] }));
-        crate::cleaner::create_idle_workloads(ns);
+        create_pod(ns, "p", json!({ "imagePullSecrets": [{ "name": "mounted" }] }));
+        create_idle_workloads(ns);
         ns.patch(CONFIG_MAPS, ROOT_CA, json!({ "data": null }));
         let objects = [
             (ACCOUNTS, "a"),

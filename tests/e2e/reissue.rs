@@ -1,1 +1,120 @@
+use crate::support::*;
 
+fn reissue(cluster: &Cluster, ns: &Namespace<'_>, flags: &[&str]) -> Run {
+    cluster.cli(&[&["reissue", "-n", &ns.name], flags].concat())
+}
+
+/// Two dead tokens, a marked one and a working one, the last two under a key that is being retired.
+fn scene<'a>(cluster: &'a Cluster) -> (Namespace<'a>, [String; 4]) {
+    let ns = cluster.namespace();
+    ns.account("a", &[]);
+    cluster.fill_with_untrusted_key(&ns, &[("dropped-key", "a")]);
+    let controller = cluster.controller(&[&cluster.key_flag(&cluster.options.other_keys[0])]);
+    ["marked", "working"].into_iter().for_each(|secret| drop(ns.filled(secret, "a")));
+    ns.patch(SECRETS, "marked", labelled(json!({ INVALID_SINCE: days_ago(1) })));
+    ns.create(SECRETS, with_data(token_secret("junk", "a"), &[("token", "junk")]));
+    cluster.settle(&controller);
+    controller.stop();
+    let tokens = tokens(&ns);
+    (ns, tokens)
+}
+
+fn tokens(ns: &Namespace<'_>) -> [String; 4] {
+    ["dropped-key", "junk", "marked", "working"].map(|secret| ns.token(secret))
+}
+
+#[test]
+fn our_controller_swaps_each_token_in_one_write_and_only_once_confirmed() {
+    let cluster = Cluster::take();
+    let (ns, before) = scene(&cluster);
+    let _controller = cluster.controller(&[]);
+    let changes = cluster.api.watch(SECRETS, &ns.name, "");
+    reissue(&cluster, &ns, &[]).exits(2).says("--dead");
+    reissue(&cluster, &ns, &["--dead"]).exits(2).says("junk").says("--yes");
+    assert_eq!(tokens(&ns), before);
+
+    let repaired = reissue(&cluster, &ns, &["--dead", "--yes"]).exits(0);
+    assert!(!repaired.stdout.contains("marked") && !repaired.stderr.contains("Warning"));
+    assert_eq!(tokens(&ns)[2..], before[2..]);
+    assert!(
+        cluster
+            .api
+            .list(SECRETS, &ns.name, "")
+            .iter()
+            .all(|secret| label(secret, LAST_USED).is_none())
+    );
+    ns.wait_for_event("junk", "Reissued", "on request");
+
+    reissue(&cluster, &ns, &["--key-id", &key_id(&before[3]), "--yes"])
+        .exits(0)
+        .says("copies of the current token will stop");
+    for secret in ["dropped-key", "junk", "working"] {
+        assert_eq!(segment(&ns.working_token(secret, "a"), 0)["alg"], "RS256");
+    }
+    ns.wait_until_refused(&before[3]);
+    assert!(label(&ns.get(SECRETS, "marked"), INVALID_SINCE).is_some());
+
+    ns.delete(SECRETS, "working");
+    let versions = Vec::from_iter(changes.take_while(|change| change["type"] != "DELETED"));
+    assert!(
+        versions.len() >= 8
+            && versions.iter().all(|change| !data(&change["object"], "token").is_empty())
+    );
+}
+
+#[test]
+fn it_is_no_way_to_revoke_whether_or_not_the_lease_names_the_key() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    for (secret, election) in [("elected", "--leader-elect"), ("alone", "--leader-elect=false")] {
+        let controller = cluster.controller(&[election]);
+        let token = ns.filled(secret, "default");
+        reissue(&cluster, &ns, &[secret, "--yes"]).exits(1).says("delete the Secret");
+        assert_eq!(ns.working_token(secret, "default"), token);
+        assert!(
+            !ns.get(SECRETS, secret)["metadata"]["annotations"].to_string().contains("reissue")
+        );
+        controller.stop();
+    }
+    ns.wait_for_event("alone", "ReissueRefused", "delete the Secret");
+}
+
+#[test]
+fn under_the_stock_controller_it_touches_dead_tokens_alone() {
+    let cluster = Cluster::take();
+    let (ns, before) = scene(&cluster);
+    let _stock = stock::start(&cluster, &[]);
+    ns.filled("started", "a");
+    let all = ["dropped-key", "junk", "marked", "working", "--yes", "--timeout=3s"];
+    reissue(&cluster, &ns, &all).exits(1).says("No sa-controller-manager").says("not reissued");
+    assert_eq!(tokens(&ns)[2..], before[2..]);
+    ["dropped-key", "junk"].into_iter().for_each(|secret| drop(ns.working_token(secret, "a")));
+    assert!(
+        cluster
+            .api
+            .list(SECRETS, &ns.name, "")
+            .iter()
+            .all(|secret| !secret["metadata"]["annotations"].to_string().contains("reissue"))
+    );
+}
+
+#[test]
+fn what_cannot_be_repaired_or_confirmed_is_refused() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    ns.account("a", &[]);
+    let junk = |secret, account| with_data(token_secret(secret, account), &[("token", "junk")]);
+    let before = [
+        junk("plain", "a"),
+        junk("orphan", "nobody"),
+        merged(junk("frozen", "a"), json!({ "immutable": true })),
+    ]
+    .map(|secret| ns.create(SECRETS, secret));
+    let user = cluster.user_allowed(json!([{ "apiGroups": [""], "resources": ["secrets", "serviceaccounts"], "verbs": ["get", "list", "update"] }]));
+    reissue(&cluster, &ns, &["--dead", "--yes", "--as", &user])
+        .exits(1)
+        .says("immutable")
+        .says("AccountMissing")
+        .says("tokenreviews");
+    assert!(before.iter().all(|secret| ns.get(SECRETS, name(secret)) == *secret));
+}

@@ -4,6 +4,7 @@ mod cluster;
 mod command;
 pub mod helm;
 mod namespace;
+mod workloads;
 
 pub use cluster::Cluster;
 pub use command::{Run, run};
@@ -20,6 +21,7 @@ pub use sa_testkit::{
     stock, tools, wait,
 };
 pub use serde_json::{Value, json};
+pub use workloads::{create_idle_workloads, create_pod};
 
 pub const KEY_FLAG: &str = "service-account-private-key-file";
 pub const KEEP: &str = "sa-controller-manager/keep";

@@ -102,7 +102,9 @@ impl<'a> Inventory<'a> {
     fn finding(&self, secret: &Secret) -> Option<Reason> {
         let finding = match (&secret.facts.secret.token, state(&self.context.caches, secret)) {
             (Token::Foreign(_) | Token::OtherKind, _) => Reason::ForeignToken,
-            (_, Reason::AccountTerminating | Reason::Revoked) => return None,
+            (_, Reason::AccountMissing | Reason::AccountTerminating | Reason::Revoked) => {
+                return None;
+            }
             (_, state) if state.is_dead() => state,
             _ => return None,
         };

@@ -42,7 +42,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(client: Client, authority: Authority, dry_run: bool) -> Self {
-        Action::export_zeroes(dry_run);
+        Action::export_zeroes();
         Self { client, authority, dry_run, gate: RwLock::new(()), events: Events::new() }
     }
 

@@ -1,10 +1,16 @@
 //! A blocking client for the API server, on plain JSON.
 
-use std::io::{BufRead, BufReader};
+use std::{
+    io::{BufRead, BufReader},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use reqwest::{
     Certificate, Method,
-    blocking::{Client, Response},
+    blocking::{Client, RequestBuilder, Response},
 };
 use serde_json::{Value, json};
 
@@ -38,6 +44,7 @@ pub struct Api {
     http: Client,
     server: String,
     token: String,
+    sent: Arc<AtomicUsize>,
 }
 
 impl Api {
@@ -53,6 +60,7 @@ impl Api {
             http: http.build().expect("an HTTP client"),
             server: server.into(),
             token: token.into(),
+            sent: Arc::default(),
         }
     }
 
@@ -60,14 +68,31 @@ impl Api {
         Self { token: token.into(), ..self.clone() }
     }
 
+    pub fn requests_sent(&self) -> usize {
+        self.sent.load(Ordering::Relaxed)
+    }
+
     pub fn send(&self, method: &str, path: &str, body: &Value) -> reqwest::Result<Response> {
+        self.prepare(method, path, if body.is_null() { String::new() } else { body.to_string() })
+            .send()
+    }
+
+    /// A write that must succeed, at the least cost to this process.
+    #[track_caller]
+    pub fn write_blindly(&self, method: &str, path: &str, body: &str) {
+        let mut reply = self.prepare(method, path, body.into()).send().expect("a reply");
+        assert!(reply.status().is_success(), "{method} {path}: {:?}", reply.text());
+        reply.copy_to(&mut std::io::sink()).expect("a reply");
+    }
+
+    fn prepare(&self, method: &str, path: &str, body: String) -> RequestBuilder {
+        self.sent.fetch_add(1, Ordering::Relaxed);
         let content_type =
             if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let method = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
         let request =
             self.http.request(method, format!("{}{path}", self.server)).bearer_auth(&self.token);
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        request.header("content-type", content_type).body(body).send()
+        request.header("content-type", content_type).body(body)
     }
 
     /// The status code and body. The code is 0 if there was no reply.
@@ -169,17 +194,38 @@ impl Api {
         namespace: &str,
         query: &str,
     ) -> impl Iterator<Item = Value> + use<> {
-        let path = kind.path(namespace, "");
-        // The server's cache is asked, since a watch cannot start ahead of it.
-        let now = self.must(
-            "GET",
-            &format!("{path}?resourceVersion=0&fieldSelector=metadata.name%3D-"),
-            &Value::Null,
-        );
-        let version = now["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        let watch = format!("{path}?watch=true&resourceVersion={version}&{query}");
         let lines =
-            BufReader::new(self.send("GET", &watch, &Value::Null).expect("a watch")).lines();
+            BufReader::new(self.watch_request(kind, namespace, query).send().expect("a watch"))
+                .lines();
         lines.map_while(|line| serde_json::from_str(&line.ok()?).ok())
+    }
+
+    /// The same across the cluster, undecoded and with metadata alone.
+    pub fn watch_metadata(&self, kind: Kind, query: &str) -> Response {
+        let request = self.watch_request(kind, "", &format!("{query}&timeoutSeconds=600"));
+        request
+            .header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+            .send()
+            .expect("a watch")
+    }
+
+    /// The resourceVersion of the server's cache of a kind, once that is filled.
+    pub fn cached_version(&self, kind: Kind) -> String {
+        let nothing =
+            format!("{}?resourceVersion=0&fieldSelector=metadata.name%3D-", kind.path("", ""));
+        wait::until_some("the server's cache", || {
+            self.request("GET", &nothing, &Value::Null).1["metadata"]["resourceVersion"]
+                .as_str()
+                .map(Into::into)
+        })
+    }
+
+    fn watch_request(&self, kind: Kind, namespace: &str, query: &str) -> RequestBuilder {
+        let path = format!(
+            "{}?watch=true&resourceVersion={}&{query}",
+            kind.path(namespace, ""),
+            self.cached_version(kind)
+        );
+        self.prepare("GET", &path, String::new())
     }
 }

@@ -77,11 +77,8 @@ impl ControlPlane {
         plane.write("sa.key", &plane.key.private);
         plane.write("tokens.csv", format!("{},{ADMIN},1,system:masters\n", plane.admin_token));
         plane.write("audit.json", audit::policy().to_string());
-        fs::copy(
-            plane.kubeconfig(port, json!({ "token": plane.admin_token })),
-            plane.admin_kubeconfig(),
-        )
-        .expect("a writable folder");
+        fs::copy(plane.admin_kubeconfig_at(port), plane.admin_kubeconfig())
+            .expect("a writable folder");
         plane.trust(&plane.options.other_keys);
         plane.start_etcd();
         plane.start_api_server();
@@ -177,6 +174,25 @@ impl ControlPlane {
         self.api_server.lock().take();
     }
 
+    /// Stops everything, and keeps a copy of etcd's data for `restore`.
+    pub fn save(&self) {
+        self.copy_data("etcd", "saved");
+    }
+
+    /// Starts everything anew on the saved data.
+    pub fn restore(&self) {
+        self.copy_data("saved", "etcd");
+        self.start_etcd();
+        self.start_api_server();
+    }
+
+    fn copy_data(&self, from: &str, to: &str) {
+        self.stop_api_server();
+        self.stop_etcd();
+        let _ = fs::remove_dir_all(self.path(to));
+        tools::stdout(Command::new("cp").arg("-R").args([self.path(from), self.path(to)]));
+    }
+
     pub fn api_server<T>(&self, inspect: impl FnOnce(&Process) -> T) -> T {
         inspect(self.api_server.lock().as_ref().expect("the API server is running"))
     }
@@ -250,6 +266,10 @@ impl ControlPlane {
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.path("admin.kubeconfig")
+    }
+
+    pub fn admin_kubeconfig_at(&self, port: u16) -> PathBuf {
+        self.kubeconfig(port, json!({ "token": self.admin_token }))
     }
 
     pub fn kubectl(&self) -> Command {

@@ -67,6 +67,18 @@ impl SigningKey {
         Self::generate(&rcgen::PKCS_ECDSA_P521_SHA512)
     }
 
+    /// As PKCS#1 or SEC1. kube-apiserver reads no other form of an ECDSA private key.
+    pub fn traditional(&self) -> String {
+        let folder = crate::process::scratch();
+        std::fs::write(folder.path().join("key"), &self.private).expect("a writable folder");
+        crate::tools::stdout(std::process::Command::new("openssl").current_dir(&folder).args([
+            "pkey",
+            "-traditional",
+            "-in",
+            "key",
+        ]))
+    }
+
     fn generate(algorithm: &'static SignatureAlgorithm) -> Self {
         let pair = KeyPair::generate_for(algorithm).expect("a key");
         Self { private: pair.serialize_pem(), public: pair.public_key_pem() }

@@ -107,25 +107,39 @@ impl Process {
         })
     }
 
-    /// User and system time of all its threads, ended ones included. Linux only, as is the next.
+    /// User and system time. Linux only, as is the next.
     pub fn cpu_time(&self) -> Duration {
-        let stat = self.proc_file("stat");
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        let ticks: u64 =
-            after_name.split_whitespace().skip(11).take(2).flat_map(str::parse::<u64>).sum();
+        let folder = PathBuf::from(format!("/proc/{}", self.id()));
+        let read = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
+        let stat = read(folder.join("stat"));
+        let ticks: u64 = stat
+            .rsplit(')')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .skip(11)
+            .take(2)
+            .flat_map(str::parse::<u64>)
+            .sum();
+        // Ticks are coarse, and the threads' nanoseconds leave out those that have ended.
+        let threads = fs::read_dir(folder.join("task")).expect("the process is running").flatten();
+        let nanoseconds = threads.filter_map(|thread| {
+            read(thread.path().join("schedstat")).split(' ').next()?.parse::<u64>().ok()
+        });
         Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+            .max(Duration::from_nanos(nanoseconds.sum()))
     }
 
-    /// A line of `/proc/PID/status` in MiB: `VmRSS` for now, `VmHWM` for the peak.
     pub fn memory(&self, field: &str) -> f64 {
-        let status = self.proc_file("status");
-        let line = status.lines().find(|line| line.starts_with(field)).expect("a known field");
-        line.split_whitespace().flat_map(str::parse::<f64>).sum::<f64>() / 1024.
+        memory(self.id(), field).expect("the process is running")
     }
+}
 
-    fn proc_file(&self, name: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{name}", self.id())).expect("the process is running")
-    }
+/// A line of `/proc/PID/status` in MiB: `VmRSS` for now, `VmHWM` for the peak.
+pub fn memory(process: u32, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().flat_map(str::parse::<f64>).sum::<f64>() / 1024.)
 }
 
 impl Drop for Process {

@@ -2,6 +2,7 @@
 //!
 //! Faults follow from the requests that it observes, so the product needs no test hooks.
 
+mod delay;
 mod rules;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use delay::DelayLine;
 use futures::stream;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};

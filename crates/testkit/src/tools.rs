@@ -26,12 +26,14 @@ pub fn tool(name: &'static str) -> Command {
 
 /// `$SA_CONTROLLER_MANAGER`, or else the executable that was built along with this one.
 pub fn product_path() -> PathBuf {
-    env::var_os("SA_CONTROLLER_MANAGER").map(PathBuf::from).unwrap_or_else(|| {
-        let own = env::current_exe().expect("this executable has a path");
-        let mut candidates =
-            own.ancestors().map(|directory| directory.join("sa-controller-manager"));
-        candidates.find(|path| path.is_file()).expect("build it first: cargo build --workspace")
-    })
+    env::var_os("SA_CONTROLLER_MANAGER")
+        .and_then(|path| std::path::absolute(path).ok())
+        .unwrap_or_else(|| {
+            let own = env::current_exe().expect("this executable has a path");
+            let mut candidates =
+                own.ancestors().map(|directory| directory.join("sa-controller-manager"));
+            candidates.find(|path| path.is_file()).expect("build it first: cargo build --workspace")
+        })
 }
 
 /// The product, cut off from any cluster that the caller's environment points to.

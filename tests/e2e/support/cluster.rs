@@ -1,6 +1,9 @@
 //! A control plane for one test. Starting one takes seconds, so most are cleaned and used again.
 
-use std::{ops::Deref, sync::LazyLock};
+use std::{
+    ops::{Deref, DerefMut},
+    sync::LazyLock,
+};
 
 use parking_lot::Mutex;
 use sa_testkit::ControlPlane;
@@ -41,7 +44,11 @@ impl Cluster {
         let name = format!("test-{}", fastrand::u32(..));
         self.api.create(NAMESPACES, "", &named(&name));
         self.namespaces.lock().push(name.clone());
-        Namespace { api: &self.api, name }
+        self.existing(&name)
+    }
+
+    pub fn existing(&self, namespace: &str) -> Namespace<'_> {
+        Namespace { api: &self.api, name: namespace.into() }
     }
 
     /// A controller that is ready. It may be a standby.
@@ -151,6 +158,12 @@ impl Deref for Cluster {
 
     fn deref(&self) -> &ControlPlane {
         self.plane.as_ref().unwrap()
+    }
+}
+
+impl DerefMut for Cluster {
+    fn deref_mut(&mut self) -> &mut ControlPlane {
+        self.plane.as_mut().unwrap()
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) enum Action {
 
 impl Action {
     /// A series that appears with its first increment hides that increment from `increase()`.
-    pub(super) fn export_zeroes(dry_run: bool) {
+    pub(super) fn export_zeroes() {
         use Action::*;
         let others = [
             CreateAccount,
@@ -32,9 +32,7 @@ impl Action {
         ];
         Reason::DELETIONS.map(DeleteToken).into_iter().chain(others).for_each(|action| {
             action.count(0);
-            if dry_run {
-                DRY_RUN.with_label_values(&[action.label_and_message().0]);
-            }
+            DRY_RUN.with_label_values(&[action.label_and_message().0]);
         });
     }
 

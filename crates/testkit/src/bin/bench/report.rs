@@ -1,0 +1,128 @@
+//! Samples, their medians, and the ratios against their targets.
+
+use parking_lot::Mutex;
+
+use crate::trial::Contender;
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// More is better, by this factor if there is a target.
+    Higher(Option<f64>),
+    Lower(Option<f64>),
+    /// Ours alone, against a limit if there is one.
+    Below(Option<f64>),
+}
+
+struct Row {
+    name: String,
+    goal: Goal,
+    /// By contender.
+    samples: [Vec<f64>; 3],
+}
+
+pub struct Report {
+    pub runs: usize,
+    rows: Mutex<Vec<Row>>,
+}
+
+/// The rows that the chart shows, and their labels there.
+const HEADLINES: [(&str, &str); 8] = [
+    ("Large cluster: peak memory", "Less memory, large cluster"),
+    ("Idle: resident memory", "Less memory, idle"),
+    ("Large cluster: start-up CPU", "Less CPU to start, large cluster"),
+    ("4,000 empty Secrets: CPU each", "Less CPU per token"),
+    ("3,000 namespaces: CPU each", "Less CPU per namespace"),
+    ("Large cluster: start to first new token", "Sooner to the first token"),
+    ("4,000 empty Secrets: per second", "Faster on a backlog of tokens"),
+    ("3,000 namespaces: per second", "Faster on a backlog of namespaces"),
+];
+
+impl Report {
+    pub fn new(runs: usize) -> Self {
+        Self { runs, rows: Mutex::default() }
+    }
+
+    /// Each contender in turn, so that a drift in the machine's speed touches all alike.
+    pub fn turns<const N: usize>(
+        &self,
+        contenders: [Contender; N],
+    ) -> impl Iterator<Item = Contender> + use<N> {
+        (0..self.runs).flat_map(move |_| contenders)
+    }
+
+    pub fn record(&self, name: &str, goal: Goal, who: Contender, value: f64) {
+        eprintln!("   {who:?}: {name}: {}", figure(value));
+        let mut rows = self.rows.lock();
+        if rows.iter().all(|row| row.name != name) {
+            rows.push(Row { name: name.into(), goal, samples: Default::default() });
+        }
+        rows.iter_mut()
+            .filter(|row| row.name == name)
+            .for_each(|row| row.samples[who as usize].push(value));
+    }
+
+    pub fn tables(&self) -> String {
+        let mut compared = String::from(
+            "| Measure | Stock | Ours | Ratio | Target | Ceiling |\n|---|--:|--:|--:|--:|--:|\n",
+        );
+        let mut alone = String::from("| Measure | Ours | Target |\n|---|--:|--:|\n");
+        for row in self.rows.lock().iter() {
+            let [stock, ours, ceiling] =
+                row.medians().map(|median| median.map(figure).unwrap_or_default());
+            match row.goal {
+                Goal::Below(limit) => {
+                    alone += &format!(
+                        "| {} | {ours} | {} |\n",
+                        row.name,
+                        limit.map(|limit| format!("under {limit}")).unwrap_or_default()
+                    )
+                }
+                Goal::Higher(target) | Goal::Lower(target) => {
+                    let ratio =
+                        row.ratio().map(|ratio| format!("{}x", figure(ratio))).unwrap_or_default();
+                    let verdict = |target| {
+                        format!(
+                            "{target}x{}",
+                            if row.ratio() >= Some(target) { "" } else { ", missed" }
+                        )
+                    };
+                    compared += &format!(
+                        "| {} | {stock} | {ours} | {ratio} | {} | {ceiling} |\n",
+                        row.name,
+                        target.map(verdict).unwrap_or_default()
+                    );
+                }
+            }
+        }
+        format!("{compared}\n{alone}")
+    }
+
+    pub fn headlines(&self) -> Vec<(&'static str, f64)> {
+        let rows = self.rows.lock();
+        let ratio = |name| rows.iter().find(|row| row.name.starts_with(name))?.ratio();
+        HEADLINES.into_iter().filter_map(|(name, label)| Some((label, ratio(name)?))).collect()
+    }
+}
+
+impl Row {
+    fn medians(&self) -> [Option<f64>; 3] {
+        self.samples.clone().map(|samples| (!samples.is_empty()).then(|| median(samples)))
+    }
+
+    /// Above 1 when ours is better.
+    fn ratio(&self) -> Option<f64> {
+        let [stock, ours, _] = self.medians();
+        Some(if matches!(self.goal, Goal::Higher(_)) { ours? / stock? } else { stock? / ours? })
+    }
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// Three significant digits, or all that come before the point.
+pub fn figure(value: f64) -> String {
+    let decimals = (2. - value.abs().max(0.01).log10().floor()).max(0.) as usize;
+    format!("{value:.decimals$}")
+}

@@ -1,0 +1,130 @@
+//! Ten times the namespaces, accounts and tokens, to see how our costs grow; and `audit` on them.
+
+use std::{
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use sa_testkit::{
+    ControlPlane, Controller,
+    api::{ACCOUNTS, NAMESPACES, SECRETS},
+    objects::*,
+    proxy::{Fault, Proxy},
+    tools, wait,
+};
+use serde_json::Value;
+
+use crate::{
+    fixtures::*,
+    large::start_up,
+    report::{Goal, Report},
+    trial::*,
+};
+
+pub fn ten_times(report: &Report) {
+    let plane = &cluster(Default::default());
+    for (name, namespaces) in [("5,000 tokens", 0..1000), ("50,000 tokens", 1000..10_000)] {
+        eprintln!("   growing the cluster to {name}");
+        in_parallel(WRITERS, namespaces.len(), |index| {
+            let namespace = namespace(namespaces.start + index);
+            plane.api.create(NAMESPACES, "", &named(&namespace));
+            for (account_name, secret) in
+                (0..5).map(|index| (format!("a{index}"), format!("t{index}")))
+            {
+                plane.api.write_blindly(
+                    "POST",
+                    &ACCOUNTS.path(&namespace, ""),
+                    &account(&account_name, &[&secret]).to_string(),
+                );
+                plane.api.write_blindly(
+                    "POST",
+                    &SECRETS.path(&namespace, ""),
+                    &token_secret(&secret, &account_name).to_string(),
+                );
+            }
+        });
+        let started = Instant::now();
+        settle(plane);
+        let each = milliseconds(started.elapsed()) / (7 * namespaces.len()) as f64;
+        report.record(
+            &format!("{name}: the backlog that leads there, ms per object"),
+            Goal::Below(None),
+            Contender::Ours,
+            each,
+        );
+        for who in report.turns([Contender::Ours]) {
+            plane.api_server(await_quiet);
+            stop(start_up(
+                report,
+                name,
+                who,
+                plane,
+                who.prepare(plane, plane.port, &[]),
+                namespaces.end - 1,
+                [Goal::Below(None); 3],
+            ));
+        }
+    }
+    relist(report, plane);
+    audit(report, plane);
+}
+
+fn relist(report: &Report, plane: &ControlPlane) {
+    let proxy = Proxy::start(plane);
+    let controller = Controller::launch(plane, proxy.port, &["--leader-elect=false"]).ready();
+    await_quiet(&controller);
+    let (before, lists) = (controller.memory("VmHWM"), controller.metric("lists_total"));
+    proxy.on(|call| call.verb == "watch", Fault::Gap).wait_for_hits(5);
+    controller.wait_for_metric("lists_total", |now| now >= 2. * lists);
+    await_quiet(&controller);
+    let growth = controller.memory("VmHWM") / before;
+    report.record(
+        "50,000 tokens: peak memory after a relist, times that before",
+        Goal::Below(Some(2.)),
+        Contender::Ours,
+        growth,
+    );
+}
+
+fn audit(report: &Report, plane: &ControlPlane) {
+    let file = plane.path("listing.json");
+    for who in report.turns(BOTH) {
+        let (mut command, arguments) = match who {
+            Contender::Stock => (tools::tool("kubectl"), &["get", "secrets", "-A", "-o=json"][..]),
+            _ => (tools::product(), &["audit", "-A", "-o=json"][..]),
+        };
+        command
+            .args(arguments)
+            .env("KUBECONFIG", plane.admin_kubeconfig())
+            .env("KUBECACHEDIR", plane.path("kubectl-cache"));
+        let (seconds, peak) = measure(
+            command.stdout(std::fs::File::create(&file).expect("a file")).stderr(Stdio::null()),
+        );
+        report.record(
+            "`audit -A` beside `kubectl get secrets -A -o json`, 50,000 tokens: s",
+            Goal::Lower(Some(2.)),
+            who,
+            seconds,
+        );
+        report.record("The same: peak memory of the command, MiB", Goal::Lower(None), who, peak);
+        if who == Contender::Ours {
+            let found: Value =
+                serde_json::from_slice(&std::fs::read(&file).expect("its output")).expect("JSON");
+            assert!(
+                items(&found["items"]).len() >= 50_000
+                    && items(&found["items"]).iter().all(|item| item["authenticates"] == true)
+            );
+        }
+    }
+}
+
+/// Its time, and its peak memory as last sampled.
+fn measure(command: &mut Command) -> (f64, f64) {
+    let (started, mut child, mut peak) = (Instant::now(), command.spawn().expect("it starts"), 0.);
+    let status = wait::within(10 * wait::PATIENCE, "the command to end", || {
+        peak = sa_testkit::process::memory(child.id(), "VmHWM").unwrap_or(peak);
+        child.try_wait().expect("it can be waited for")
+    });
+    assert!(status.success());
+    (started.elapsed().as_secs_f64(), peak)
+}

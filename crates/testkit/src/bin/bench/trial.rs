@@ -1,0 +1,178 @@
+//! One contender's turn on a cluster, and what is measured of it.
+
+use std::{
+    io::{BufRead, BufReader},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use sa_testkit::{
+    ControlPlane, Controller, Kind, control_plane::flag, controller::sum, process::Process, stock,
+    tools, wait,
+};
+use serde_json::Value;
+
+use crate::report::{Goal, Report};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contender {
+    Stock,
+    Ours,
+    /// No controller: the benchmark sends ready-made writes itself.
+    Ceiling,
+}
+
+pub const BOTH: [Contender; 2] = [Contender::Stock, Contender::Ours];
+pub const WITH_CEILING: [Contender; 3] = [Contender::Stock, Contender::Ours, Contender::Ceiling];
+
+impl Contender {
+    /// The stock one with its rate limit lifted and no election; ours on its defaults.
+    pub fn start(self, plane: &ControlPlane, flags: &[&str]) -> Process {
+        self.prepare(plane, plane.port, flags)()
+    }
+
+    /// Leaves only the start itself to be timed. `port` is the API server's, or a relay's.
+    pub fn prepare<'a>(
+        self,
+        plane: &'a ControlPlane,
+        port: u16,
+        flags: &'a [&'a str],
+    ) -> impl FnOnce() -> Process + 'a {
+        let (ours, admin) =
+            (Controller::flags(plane, port), flag("kubeconfig", plane.admin_kubeconfig_at(port)));
+        move || match self {
+            Self::Stock => {
+                stock::start(plane, &[&stock::RATE_LIMIT_LIFTED[..], &[&admin], flags].concat())
+            }
+            _ => Process::spawn(
+                tools::product().args(ours).arg("--metrics-bind-address=127.0.0.1:0").args(flags),
+            ),
+        }
+    }
+}
+
+/// Counts watch events of one type in the background, and tells when the last of them came.
+pub struct Countdown(JoinHandle<Instant>);
+
+impl Countdown {
+    pub fn start(plane: &ControlPlane, kind: Kind, query: &str, event: &str, count: usize) -> Self {
+        let (events, prefix) =
+            (plane.api.watch_metadata(kind, query), format!("{{\"type\":\"{event}\""));
+        Self(thread::spawn(move || {
+            let lines = BufReader::with_capacity(1 << 16, events).lines().map_while(Result::ok);
+            assert_eq!(
+                lines.filter(|line| line.starts_with(&prefix)).take(count).count(),
+                count,
+                "the watch ended early"
+            );
+            Instant::now()
+        }))
+    }
+
+    pub fn end(self) -> Instant {
+        self.0.join().expect("every event arrives")
+    }
+}
+
+/// The cost of a stretch of work, to the controller and to the API server.
+pub struct Meter<'a> {
+    plane: &'a ControlPlane,
+    pub started: Instant,
+    cpu: Duration,
+    server_cpu: Duration,
+    requests: f64,
+}
+
+impl<'a> Meter<'a> {
+    pub fn start(plane: &'a ControlPlane, running: Option<&Process>) -> Self {
+        let requests = requests_by_others(plane);
+        let cpu = running.map(Process::cpu_time).unwrap_or_default();
+        Self {
+            plane,
+            requests,
+            cpu,
+            server_cpu: plane.api_server(Process::cpu_time),
+            started: Instant::now(),
+        }
+    }
+
+    /// Records the rate, and with `targets` (for the rate and for CPU) the costs too.
+    pub fn record(
+        &self,
+        report: &Report,
+        name: &str,
+        (who, process): (Contender, Option<&Process>),
+        (count, end): (usize, Instant),
+        targets: Option<[f64; 2]>,
+    ) {
+        let (count, server_cpu) =
+            (count as f64, self.plane.api_server(Process::cpu_time) - self.server_cpu);
+        let record =
+            |measure, goal, value| report.record(&format!("{name}: {measure}"), goal, who, value);
+        record(
+            "per second",
+            Goal::Higher(targets.map(|targets| targets[0])),
+            count / (end - self.started).as_secs_f64(),
+        );
+        if let Some(process) = process {
+            record(
+                "CPU each, ms",
+                Goal::Lower(targets.map(|targets| targets[1])),
+                milliseconds(process.cpu_time() - self.cpu) / count,
+            );
+        }
+        if targets.is_some() {
+            record(
+                "API server's CPU each, ms",
+                Goal::Lower(None),
+                milliseconds(server_cpu) / count,
+            );
+            process.inspect(|_| {
+                record(
+                    "requests each",
+                    Goal::Lower(None),
+                    (requests_by_others(self.plane) - self.requests) / count,
+                )
+            });
+        }
+    }
+}
+
+fn requests_by_others(plane: &ControlPlane) -> f64 {
+    let scrape = plane
+        .api
+        .send("GET", "/metrics", &Value::Null)
+        .and_then(|reply| reply.text())
+        .expect("the server's metrics");
+    sum(&scrape, "apiserver_request_total").unwrap_or_default() - plane.api.requests_sent() as f64
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.
+}
+
+/// Waits until a process uses under a twentieth of a core.
+pub fn await_quiet(process: &Process) {
+    wait::within(Duration::from_secs(600), "a process to go quiet", || {
+        let before = process.cpu_time();
+        thread::sleep(Duration::from_millis(400));
+        (process.cpu_time() - before < Duration::from_millis(20)).then_some(())
+    });
+}
+
+/// Calls `work` with each number below `count`, on `threads` threads.
+pub fn in_parallel(threads: usize, count: usize, work: impl Fn(usize) + Sync) {
+    let next = std::sync::atomic::AtomicUsize::new(0);
+    let take = || {
+        Some(next.fetch_add(1, std::sync::atomic::Ordering::Relaxed)).filter(|index| *index < count)
+    };
+    thread::scope(|scope| {
+        (0..threads).for_each(|_| drop(scope.spawn(|| std::iter::from_fn(take).for_each(&work))))
+    });
+}
+
+/// Stops a controller so that it gives up any lease.
+pub fn stop(mut process: Process) {
+    process.signal(sa_testkit::process::Signal::TERM);
+    process.wait();
+}
