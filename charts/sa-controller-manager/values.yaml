@@ -169,6 +169,9 @@ networkPolicy:
     - ports:
         - {port: 443, protocol: TCP}
         - {port: 6443, protocol: TCP}
+        # For an apiServer.host that is a name.
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
 
 extraArgs: []
 extraEnv: []

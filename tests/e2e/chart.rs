@@ -181,11 +181,15 @@ fn rbac_grants_exactly_what_the_enabled_controllers_need() {
 
 #[test]
 fn wrong_values_fail_the_install_and_name_the_choices() {
-    let cases: [(&[&str], &str); 9] = [
+    let cases: [(&[&str], &str); 10] = [
         (&[], "values-kubeadm.yaml"),
         (&[FROM_SECRET, "--set=signingKey.hostPath=/sa.key"], "exactly one source"),
         (&["--set=signingKey.hostPath=/sa.key"], "rootCA.existingSecret"),
         (&["--set=signingKey.endpoint=@signer,rootCA.existingSecret=ca"], "hostNetwork"),
+        (
+            &["--set=signingKey.endpoint=/run/signer.sock,rootCA.existingSecret=ca"],
+            "one of its own",
+        ),
         (&[FROM_SECRET, "--set=signingKey.pem=x"], "pem"),
         (&[FROM_SECRET, "--set=replicas=3"], "replicas"),
         (&[FROM_SECRET, "--set=leaderElection.leaseName=kube-controller-manager"], "leaseName"),
@@ -202,11 +206,12 @@ fn wrong_values_fail_the_install_and_name_the_choices() {
 #[test]
 fn a_signers_socket_replaces_the_key_file() {
     let manifests = tools::render_chart(&[
-        "--set=signingKey.endpoint=/run/signer/socket,rootCA.existingSecret=ca,prometheusRule.enabled=true",
+        "--set=signingKey.endpoint=/var/run/kms/socket,rootCA.existingSecret=ca,prometheusRule.enabled=true",
     ]);
     for expected in [
         "--service-account-signing-endpoint=/run/signer/socket",
         "mountPath: /run/signer\n",
+        "/var/run/kms",
         "SignerDown",
     ] {
         assert!(manifests.contains(expected), "{expected}");

@@ -133,3 +133,19 @@ fn the_stock_controllers_are_noticed_by_their_writes_and_by_their_pods_flags() {
         cluster.api.delete(PODS, "kube-system", "kcm");
     }
 }
+
+#[test]
+fn a_check_that_could_not_run_is_no_pass() {
+    let cluster = Cluster::take();
+    let proxy = Proxy::start(&cluster);
+    let _failing = proxy.on(
+        |call| call.is("create", "selfsubjectaccessreviews"),
+        Fault::Reply(500, "unwell".into()),
+    );
+    let kubeconfig = flag("kubeconfig", cluster.admin_kubeconfig_at(proxy.port));
+    let run = cluster
+        .cli(&["check", "-o=json", "--controllers=serviceaccount", &kubeconfig])
+        .exits(1)
+        .says("could not run");
+    assert_eq!(run.json()["passed"], false);
+}

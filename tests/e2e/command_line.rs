@@ -177,3 +177,18 @@ fn completions_cover_the_commands_and_their_flags() {
             .says("fail-on");
     }
 }
+
+#[test]
+fn a_credential_given_in_place_of_its_file_is_not_echoed() {
+    let key = SigningKey::p256().private;
+    let token = format!("eyJhbGciOiJSUzI1NiJ9.{}.c2ln", "eyJpc3Mi".repeat(20));
+    for arguments in
+        [["inspect", &token], ["--root-ca-file", &key], ["--kubeconfig", &encode(&key)]]
+    {
+        run(tools::product().args(arguments), "").exits(2).says("argument 2 holds a credential");
+    }
+    let kubeconfig = format!("current-context: a\nusers:\n- user:\n    token: {token}\n");
+    run(tools::product().arg("audit").env("KUBECONFIG", kubeconfig), "")
+        .exits(2)
+        .says("KUBECONFIG holds");
+}

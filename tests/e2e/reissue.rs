@@ -118,3 +118,50 @@ fn what_cannot_be_repaired_or_confirmed_is_refused() {
         .says("tokenreviews");
     assert!(before.iter().all(|secret| ns.get(SECRETS, name(secret)) == *secret));
 }
+
+#[test]
+fn a_secret_is_not_emptied_while_our_controller_leads_but_cannot_sign() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    let controller = cluster.controller(&[&cluster.key_flag(&SigningKey::p256())]);
+    ns.wait_for(ACCOUNTS, "default", |_| true);
+    ns.create(SECRETS, with_data(token_secret("junk", "default"), &[("token", "junk")]));
+    reissue(&cluster, &ns, &["--dead", "--yes", "--timeout=1s"]).exits(1).says("cannot sign");
+    assert_eq!(ns.token("junk"), "junk");
+    controller.stop();
+
+    let _without_tokens = cluster.controller(&["--controllers=*,-serviceaccount-token"]);
+    let _stock = stock::start(&cluster, &["--controllers=serviceaccount-token"]);
+    ns.filled("started", "default");
+    reissue(&cluster, &ns, &["--dead", "--yes", "--timeout=3s"]).exits(0);
+    ns.working_token("junk", "default");
+}
+
+#[test]
+fn a_request_whose_reply_is_lost_is_still_taken_back() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    let controller = cluster.controller(&[]);
+    let token = ns.filled("working", "default");
+    controller.stop();
+    let proxy = Proxy::start(&cluster);
+    let lost = proxy.on(Call::is_work, Fault::LoseReply);
+    let kubeconfig = flag("kubeconfig", cluster.admin_kubeconfig_at(proxy.port));
+    reissue(&cluster, &ns, &["working", "--yes", "--timeout=1s", &kubeconfig])
+        .exits(1)
+        .says("not reissued:");
+    assert_eq!(lost.hits(), 2);
+    assert!(!ns.get(SECRETS, "working")["metadata"]["annotations"].to_string().contains("reissue"));
+    assert_eq!(ns.token("working"), token);
+}
+
+#[test]
+fn a_token_for_another_audience_is_not_taken_for_dead() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    ns.account("a", &[]);
+    let token = cluster.api.request_token(&ns.name, "a", &json!({ "audiences": ["vault"] }));
+    ns.create(SECRETS, with_data(token_secret("vault", "a"), &[("token", &token)]));
+    reissue(&cluster, &ns, &["--dead", "--yes"]).exits(0).says("No token matches");
+    assert_eq!(ns.token("vault"), token);
+}

@@ -5,7 +5,8 @@
 {{- if .Values.dryRun }}
 - --dry-run
 {{- else if and .Values.controllers.token .Values.signingKey.endpoint }}
-- {{ print "--service-account-signing-endpoint=" .Values.signingKey.endpoint | quote }}
+{{- $socket := .Values.signingKey.endpoint }}
+- {{ print "--service-account-signing-endpoint=" (hasPrefix "/" $socket | ternary (print "/run/signer/" (base $socket)) $socket) | quote }}
 {{- else if .Values.controllers.token }}
 - --service-account-private-key-file=/etc/sa-controller-manager/signing-key/sa.key
 {{- end }}
@@ -46,8 +47,11 @@
 {{- else if not $key.endpoint }}
 {{- include "sacm.file" (dict "volume" "signing-key" "file" "sa.key" "source" $key) }}
 {{- else if hasPrefix "/" $key.endpoint }}
+{{- if has (dir $key.endpoint) (list "/" "/etc" "/etc/kubernetes" "/etc/kubernetes/pki" "/run" "/tmp" "/var" "/var/lib" "/var/run") }}
+{{- fail "the folder of signingKey.endpoint is mounted whole, so give the socket one of its own, such as /var/run/sa-signer" }}
+{{- end }}
 volume: {name: signer, hostPath: {path: {{ dir $key.endpoint | quote }}, type: Directory}}
-mount: {name: signer, mountPath: {{ dir $key.endpoint | quote }}, readOnly: true}
+mount: {name: signer, mountPath: /run/signer, readOnly: true}
 {{- else if not .Values.hostNetwork }}
 {{- fail "an abstract socket in signingKey.endpoint can be reached only with hostNetwork: true" }}
 {{- end }}

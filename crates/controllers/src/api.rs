@@ -28,7 +28,8 @@ pub const UID_ANNOTATION: &str = "kubernetes.io/service-account.uid";
 /// Asks for the token with this fingerprint to be replaced. Naming the token makes a request that
 /// comes back with a backup, or with every `kubectl apply`, harmless.
 pub const REISSUE_ANNOTATION: &str = "sa-controller-manager/reissue";
-/// On the Lease: the key that the leader signs with.
+/// On the Lease: the key that the leader signs with. Empty while it cannot sign, and absent if its
+/// token controller is off.
 pub const KEY_ID_ANNOTATION: &str = "sa-controller-manager/signing-key-id";
 pub const INVALID_SINCE_LABEL: &str = "kubernetes.io/legacy-token-invalid-since";
 pub const DEFAULT_ACCOUNT: &str = "default";

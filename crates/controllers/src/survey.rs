@@ -18,7 +18,7 @@ use signatures::Signatures;
 use crate::{
     api,
     facts::{AccountFacts, SecretFacts, TrackingFacts, pod_spec},
-    verifier::Verifier,
+    verifier::{Review, Verifier},
 };
 
 /// Beyond this many namespaces, one list of the whole cluster is cheaper than one of each.
@@ -65,8 +65,8 @@ struct Scan<'a> {
     homes: HashMap<Key, Found<Secret>>,
     accounts: HashMap<Key, Found<Object<AccountFacts>>>,
     accounts_listed: bool,
-    /// Who each token that is no legacy one authenticates as, where the server has said.
-    reviewed: HashMap<Key, Option<String>>,
+    /// What the server has said of each token that is no legacy one.
+    reviewed: HashMap<Key, Review>,
     references: Found<pod_spec::References>,
     gaps: BTreeSet<String>,
 }

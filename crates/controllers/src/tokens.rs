@@ -107,6 +107,10 @@ impl<'a> Tokens<'a> {
             ((Verdict::Verify, _), Some(key)) => {
                 let live = self.context.read_live(&self.context.caches.accounts, key).await?;
                 let account = live.map(|(account, _)| Arc::new(account));
+                if let Some(account) = &account {
+                    // It did not arrive stale after all: the cache of accounts was behind.
+                    secret.facts.history.lock().born_with.take_if(|uid| *uid == account.uid);
+                }
                 Ok((
                     self.decide(
                         secret,

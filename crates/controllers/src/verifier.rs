@@ -137,11 +137,11 @@ pub(crate) async fn published_keys(client: &Client) -> Result<KeySet, Error> {
 
 /// `None` if we may not ask.
 pub(crate) async fn probe(client: &Client, token: &str) -> Result<Option<Signature>, Error> {
-    Ok(review(client, token, &[UNUSED_AUDIENCE]).await?.map(|Review { error, .. }| match &*error {
-        _ if error.contains("token audiences") => Signature::Valid,
-        _ if error.contains("invalid signature, no keys found") => Signature::KeyUntrusted,
+    Ok(review(client, token, &[UNUSED_AUDIENCE]).await?.map(|review| match &*review.error {
+        _ if review.is_for_another_audience() => Signature::Valid,
+        error if error.contains("invalid signature, no keys found") => Signature::KeyUntrusted,
         // Kubernetes 1.29 says this of an unknown key as well.
-        _ if error.contains("error in cryptographic primitive") => Signature::Invalid,
+        error if error.contains("error in cryptographic primitive") => Signature::Invalid,
         "invalid bearer token" => Signature::IssuerUnknown,
         _ => Signature::Unknown,
     }))
@@ -150,6 +150,12 @@ pub(crate) async fn probe(client: &Client, token: &str) -> Result<Option<Signatu
 pub struct Review {
     pub user: Option<String>,
     pub error: String,
+}
+
+impl Review {
+    pub fn is_for_another_audience(&self) -> bool {
+        self.error.contains("token audiences")
+    }
 }
 
 /// A TokenReview, or `None` if we may not make one. With no audience, a legacy token that passes

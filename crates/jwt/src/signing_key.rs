@@ -126,8 +126,11 @@ impl Pair {
             return Err(KeyError::Encrypted(block.line));
         }
         let der = pem.contents();
-        let on_each_curve = |read: fn(_, &[u8]) -> Result<EcdsaKeyPair, KeyRejected>| {
-            CURVES.iter().map(move |curve| read(*curve, der).map(Self::Ecdsa))
+        let on_each_curve = |read: fn(
+            &'static EcdsaSigningAlgorithm,
+            &[u8],
+        ) -> Result<EcdsaKeyPair, KeyRejected>| {
+            CURVES.iter().map(move |curve| read(curve, der).map(Self::Ecdsa))
         };
         let as_pkcs8 = || {
             on_each_curve(EcdsaKeyPair::from_pkcs8)

@@ -9,6 +9,7 @@ mod authority;
 mod record;
 
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -18,7 +19,7 @@ pub use authority::Authority;
 use parking_lot::Mutex;
 use prometheus::IntGaugeVec;
 use record::Record;
-use serde_json::{Map, Value};
+
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
@@ -64,7 +65,7 @@ pub struct Elector {
     /// which that holder may know nothing.
     rival: Mutex<Option<(Record, Instant)>>,
     /// Published on the Lease while we hold it.
-    annotations: Mutex<Map<String, Value>>,
+    annotations: Mutex<BTreeMap<&'static str, Option<String>>>,
     news: Notify,
     next_round: Arc<Mutex<Instant>>,
 }
@@ -105,8 +106,9 @@ impl Elector {
     }
 
     /// Tells whoever reads the Lease something about its holder, from the next renewal, which is now.
-    pub fn announce(&self, annotation: &str, value: &str) {
-        self.annotations.lock().insert(annotation.into(), value.into());
+    /// `None` takes down what an earlier holder announced.
+    pub fn announce(&self, annotation: &'static str, value: Option<&str>) {
+        self.annotations.lock().insert(annotation, value.map(Into::into));
         self.news.notify_one();
     }
 
@@ -191,7 +193,7 @@ impl Elector {
             let sent = Instant::now();
             let mut claim = record.held_by(&self.identity, self.settings.lease_duration);
             for (annotation, value) in self.annotations.lock().iter() {
-                claim.0["metadata"]["annotations"][annotation] = value.clone();
+                claim.annotate(annotation, value.as_deref());
             }
             if self.write(claim).await? {
                 self.authority.extend_to(sent + self.settings.renew_deadline);

@@ -1,6 +1,6 @@
 //! The command line: parsing, dispatch and exit codes.
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use clap::{
     CommandFactory, Parser, Subcommand,
@@ -55,6 +55,7 @@ pub struct Usage(pub String);
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
+        _ if let Some(usage) = misplaced_credential() => Err(usage.into()),
         Ok(cli) => execute(cli),
         Err(error)
             if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) =>
@@ -98,6 +99,29 @@ fn completion(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
     clap_complete::generate(shell, &mut Cli::command(), sa_controllers::NAME, &mut script);
     output::results(|out| out.write_all(&script))?;
     Ok(Outcome::Success)
+}
+
+/// Errors quote arguments and paths, so one that is really a credential must not get that far.
+fn misplaced_credential() -> Option<Usage> {
+    // A JWT, a PEM key and a kubeconfig, each plain and in base64.
+    const SIGNS: [&str; 6] = [
+        "eyJhbGci",
+        "ZXlKaGJH",
+        "PRIVATE KEY-",
+        "LS0tLS1CRUdJTi",
+        "current-context",
+        "YXBpVmVyc2lvbj",
+    ];
+    let arguments = env::args_os().enumerate().map(|(at, text)| (format!("argument {at}"), text));
+    let variable = env::var_os("KUBECONFIG").map(|text| ("KUBECONFIG".to_owned(), text));
+    let (place, _) = arguments.chain(variable).find(|(_, text)| {
+        let text = text.to_string_lossy();
+        text.len() > 100 && SIGNS.iter().any(|sign| text.contains(sign))
+    })?;
+    Some(Usage(format!(
+        "{place} holds a credential itself; name a file for a key or a kubeconfig, \
+         and give `inspect` its token on standard input"
+    )))
 }
 
 fn one_line(mut error: clap::Error) -> Usage {

@@ -24,10 +24,15 @@ pub(crate) struct Usage {
 
 impl Usage {
     async fn read(client: &Client, namespace: &str) -> Result<Self, Error> {
-        let lists = api::POD_SPEC_HOLDERS.map(|holder| holder.all().within(namespace));
-        let (accounts, referenced) =
-            try_join(accounts(client, namespace), pod_spec::references(client, &lists, |_| true))
-                .await?;
+        let [pods, workloads @ ..] =
+            api::POD_SPEC_HOLDERS.map(|holder| holder.all().within(namespace));
+        let (accounts, mut referenced) = try_join(
+            accounts(client, namespace),
+            pod_spec::references(client, &workloads, |_| true),
+        )
+        .await?;
+        // Last, so that no slow list of another kind ages the evidence that matters most.
+        referenced.extend(pod_spec::references(client, &[pods], |_| true).await?);
         Ok(Self { accounts, referenced })
     }
 }

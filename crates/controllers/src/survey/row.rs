@@ -112,13 +112,16 @@ impl Scan<'_> {
 
     fn state(&self, secret: &Secret) -> (Reason, Option<String>) {
         let (facts, signed) = (&secret.facts, secret.facts.signed.as_ref());
-        if let (Token::OtherKind, Some(user)) =
+        if let (Token::OtherKind, Some(review)) =
             (&facts.secret.token, self.reviewed.get(&secret.key))
         {
-            return (
-                if user.is_some() { Reason::ForeignToken } else { Reason::Malformed },
-                user.clone(),
-            );
+            let state = match review.user {
+                Some(_) => Reason::ForeignToken,
+                // Whoever it is meant for may well accept it.
+                None if review.is_for_another_audience() => Reason::Unverified,
+                None => Reason::Malformed,
+            };
+            return (state, review.user.clone());
         }
         let (home, account) = facts.named_by_token(&secret.key).unzip();
         let home = home.map_or(Found::Missing, |key| match self.secret(&key) {

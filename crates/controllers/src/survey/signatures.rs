@@ -67,7 +67,7 @@ impl Signatures {
         };
         let wanted = self.others.len();
         for_each(self.others, review, |(key, review)| {
-            reviewed.extend(review.map(|review| (key, review.user)))
+            reviewed.extend(review.map(|review| (key, review)))
         })
         .await?;
 

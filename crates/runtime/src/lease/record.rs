@@ -43,6 +43,14 @@ impl Record {
         self.0["spec"] == other.0["spec"]
     }
 
+    pub fn annotate(&mut self, name: &str, value: Option<&str>) {
+        let annotations = &mut self.0["metadata"]["annotations"];
+        match value {
+            Some(value) => annotations[name] = value.into(),
+            None => drop(annotations.as_object_mut().map(|all| all.remove(name))),
+        }
+    }
+
     /// This Lease as held by `identity` from now. An empty identity releases it.
     pub fn held_by(&self, identity: &str, duration: Duration) -> Self {
         let now = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);

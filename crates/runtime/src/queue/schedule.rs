@@ -22,6 +22,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(LONGEST_BACKOFF)
     .without_max_times();
 
+const CHRONIC_FAILURES: u8 = 3;
+
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Waiting(Lane),
@@ -44,6 +46,10 @@ pub(super) struct Schedule {
     items: HashMap<Key, Item>,
     /// A key that changes lanes leaves a stale entry behind, which `take` skips.
     lanes: [RoundRobin; 3],
+    /// The retries of keys that keep failing. They get every other turn, so that a key which has
+    /// failed once does not wait behind them all.
+    chronic: RoundRobin,
+    chronic_turn: bool,
     sleepers: BTreeSet<(Instant, Key)>,
     backlog_in_order: bool,
 }
@@ -81,12 +87,12 @@ impl Schedule {
     }
 
     pub fn has_waiting(&self, lane: Lane) -> bool {
-        !self.lanes[lane as usize].is_empty()
+        !self.lanes[lane as usize].is_empty() || (lane == Lane::Retry && !self.chronic.is_empty())
     }
 
     pub fn take(&mut self, lane: Lane, metrics: &QueueMetrics) -> Option<Key> {
         loop {
-            let key = self.lanes[lane as usize].pop()?;
+            let key = self.pop(lane)?;
             if let Some(item) =
                 self.items.get_mut(&key).filter(|item| item.state == State::Waiting(lane))
             {
@@ -131,6 +137,17 @@ impl Schedule {
         metrics.longest.set(seconds.fold(0., f64::max));
     }
 
+    fn pop(&mut self, lane: Lane) -> Option<Key> {
+        let usual = &mut self.lanes[lane as usize];
+        if lane != Lane::Retry {
+            return usual.pop();
+        }
+        self.chronic_turn = !self.chronic_turn;
+        let (first, second) =
+            if self.chronic_turn { (&mut self.chronic, usual) } else { (usual, &mut self.chronic) };
+        first.pop().or_else(|| second.pop())
+    }
+
     fn enqueue(&mut self, key: Key, lane: Lane, metrics: &QueueMetrics) {
         metrics.adds.inc();
         let failures = self.items.get(&key).map_or(0, |item| item.failures);
@@ -139,7 +156,9 @@ impl Schedule {
             Item { state: State::Waiting(lane), at: Instant::now(), failures },
         );
         let in_order = self.backlog_in_order && lane == Lane::Backlog;
-        self.lanes[lane as usize].push(if in_order { "" } else { key.namespace() }, key.clone());
+        let is_chronic = lane == Lane::Retry && failures >= CHRONIC_FAILURES;
+        let waiting = if is_chronic { &mut self.chronic } else { &mut self.lanes[lane as usize] };
+        waiting.push(if in_order { "" } else { key.namespace() }, key.clone());
     }
 
     fn forget(&mut self, key: &Key) {

@@ -4,7 +4,7 @@ use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A queue whose work takes 10 ms, and fails in the namespace `bad` while `broken` is set.
+/// A queue whose work takes 10 ms, and fails in namespaces that start with `bad` while `broken` is set.
 struct Rig {
     queue: Queue,
     attempts: RefCell<Vec<Key>>,
@@ -22,7 +22,9 @@ impl Rig {
             self.attempts.borrow_mut().push(key.clone());
             sleep(SECOND / 100).await;
             match key.namespace() {
-                "bad" if self.broken.get() => Err(Error::Other("denied".into())),
+                name if name.starts_with("bad") && self.broken.get() => {
+                    Err(Error::Other("denied".into()))
+                }
                 "timed" => Ok(Next::After(60 * SECOND)),
                 _ => Ok(Next::Done),
             }
@@ -112,4 +114,17 @@ async fn a_queue_that_is_not_running_keeps_nothing() {
     rig.add("n", 5, Lane::Fresh);
     rig.during(async { assert!(rig.attempts_within(SECOND).await.is_empty()) }).await;
     assert!(!rig.queue.is_running());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_retry_does_not_wait_behind_keys_that_always_fail() {
+    let rig = Rig::new(32);
+    rig.during(async {
+        (0..500).for_each(|index| rig.add(&format!("bad{index}"), 1, Lane::Fresh));
+        rig.attempts_within(200 * SECOND).await;
+        rig.add("bad-luck", 1, Lane::Fresh);
+        let attempts = rig.attempts_within(3 * SECOND).await;
+        assert!(attempts.iter().filter(|key| key.namespace() == "bad-luck").count() >= 2);
+    })
+    .await;
 }

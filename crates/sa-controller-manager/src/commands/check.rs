@@ -80,7 +80,7 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
     let Inputs { signing, ca, connection } = Inputs::load(&flags, &settings)?;
     let client = &flags.connection.client(&connection, None)?;
 
-    let mut findings = vec![];
+    let (mut findings, mut complete) = (vec![], true);
     match client.call(Request::get("/version")).await {
         Err(error) => {
             let fix = format!("check the address, CA and credentials in {}", connection.origin());
@@ -99,17 +99,20 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
                 signing_key(client, signing).await,
                 verifies(ca.as_deref().map(trusting).transpose()?).await,
                 published(client, ca.as_deref(), &settings).await,
-                stock::check(client, &settings).await,
+                // Only advice, from objects that the controllers may not be allowed to read.
+                Ok(stock::check(client, &settings).await.unwrap_or_else(could_not_run)),
             ];
-            findings.extend(results.map(|result| {
-                result.unwrap_or_else(|error| {
-                    Status::Skipped.because(format!("it could not run: {error}"))
-                })
-            }));
+            complete = results.iter().all(Result::is_ok);
+            findings.extend(results.map(|result| result.unwrap_or_else(could_not_run)));
         }
     }
 
-    let passed = findings.iter().all(|finding| finding.status != Status::Fail);
+    let outcome = match complete {
+        _ if findings.iter().any(|finding| finding.status == Status::Fail) => Outcome::Findings,
+        true => Outcome::Success,
+        false => Outcome::Incomplete,
+    };
+    let passed = outcome == Outcome::Success;
     let named = CHECKS.into_iter().zip(findings);
     output::results(|out| match output {
         Format::Json => {
@@ -127,7 +130,11 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
             }),
         ),
     })?;
-    Ok(if passed { Outcome::Success } else { Outcome::Findings })
+    Ok(outcome)
+}
+
+fn could_not_run(error: Error) -> Finding {
+    Status::Skipped.because(format!("it could not run: {error}"))
 }
 
 fn server(host: &str, version: &str) -> Result<Finding, Error> {

@@ -101,12 +101,12 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     plan.sort_by(|one, other| one.row.key.cmp(&other.row.key));
 
     found.gaps.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
-    show(&plan, current_key.is_some())?;
+    show(&plan, current_key.as_deref())?;
     plan.retain(|step| !matches!(step.action, Action::Refuse(_)));
     if !plan.is_empty() && !flags.yes {
         confirm(plan.len())?;
     }
-    let reissued = swap::carry_out(client, &plan, flags.timeout).await?;
+    let reissued = swap::carry_out(client, &plan, flags.timeout, current_key.is_none()).await?;
     Ok(if reissued == total && found.gaps.is_empty() {
         Outcome::Success
     } else {
@@ -121,6 +121,7 @@ async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result
         (_, Some(Reason::Immutable)) => {
             refuse("the Secret is immutable; delete it and create it again")
         }
+        (_, Some(Reason::Unverified)) => refuse("cannot tell whether its account exists"),
         (_, Some(obstacle)) => refuse(&format!("a new token would not work either ({obstacle})")),
         (Reason::Unverified, _) => refuse("cannot tell whether it works"),
         (state, _) if state.is_dead() => {
@@ -149,7 +150,7 @@ async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result
     }
 }
 
-fn show(plan: &[Step], ours_leads: bool) -> io::Result<()> {
+fn show(plan: &[Step], current_key: Option<&str>) -> io::Result<()> {
     if plan.is_empty() {
         output::remark("No token matches.");
         return Ok(());
@@ -157,6 +158,9 @@ fn show(plan: &[Step], ours_leads: bool) -> io::Result<()> {
     let line = |Step { row, action }: &Step| {
         let action = match action {
             Action::Repair => "reissue".into(),
+            Action::Replace if row.state == Reason::Invalidated => {
+                "reissue; it stays refused until its invalid-since label is removed".into()
+            }
             Action::Replace => "reissue; copies of the current token will stop working".into(),
             Action::Refuse(why) => format!("refuse: {why}"),
         };
@@ -172,11 +176,16 @@ fn show(plan: &[Step], ours_leads: bool) -> io::Result<()> {
             count(working, "working token")
         ));
     }
-    if !ours_leads && plan.iter().any(|step| !matches!(step.action, Action::Refuse(_))) {
-        output::remark(
-            "No sa-controller-manager holds its Lease. If none answers, dead tokens are cleared for \
-             kube-controller-manager to fill, and working ones are left as they are.",
-        );
+    match current_key {
+        _ if plan.iter().all(|step| matches!(step.action, Action::Refuse(_))) => {}
+        None => output::remark(
+            "No sa-controller-manager that fills tokens holds its Lease. If none answers, dead tokens are \
+             cleared for kube-controller-manager to fill, and working ones are left as they are.",
+        ),
+        Some("") => {
+            output::remark("sa-controller-manager cannot sign at present; its log says why.")
+        }
+        Some(_) => {}
     }
     Ok(())
 }

@@ -41,6 +41,7 @@ pub async fn run(flags: RunFlags) -> Result<Outcome> {
         lease::export_status(flags.election.lease.key().name(), &authority);
     }
     let elector = election.map(|election| Elector::new(lease_client, election, authority.clone()));
+    let signs = credentials.key.is_some();
     let manager = Manager::new(settings, client, authority.clone(), credentials);
 
     let mut health = Health::default();
@@ -50,7 +51,7 @@ pub async fn run(flags: RunFlags) -> Result<Outcome> {
 
     tokio::select! {
         () = manager.run(stop) => {}
-        never = elect(elector.as_ref(), &authority, manager.signer()) => match never {},
+        never = elect(elector.as_ref(), &authority, manager.signer(), signs) => match never {},
         failed = tokio::spawn(reloader.run()) => match failed?? {},
     }
     if let Some(elector) = elector {
@@ -63,6 +64,7 @@ async fn elect(
     elector: Option<&Elector>,
     authority: &Authority,
     mut signer: watch::Receiver<Signer>,
+    signs: bool,
 ) -> Infallible {
     let Some(elector) = elector else {
         authority.grant_unlimited();
@@ -73,7 +75,7 @@ async fn elect(
         loop {
             elector.announce(
                 api::KEY_ID_ANNOTATION,
-                signer.borrow_and_update().key_id().unwrap_or_default(),
+                signs.then_some(signer.borrow_and_update().key_id().unwrap_or_default()),
             );
             if signer.changed().await.is_err() {
                 pending::<()>().await;

@@ -24,6 +24,7 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const ATTEMPTS: usize = 5;
 
 #[derive(Clone, PartialEq, Eq)]
 enum State {
@@ -41,8 +42,13 @@ struct Swaps<'a> {
     progress: Progress,
 }
 
-/// Returns how many Secrets have a new token.
-pub(super) async fn carry_out(client: &Client, plan: &[Step], timeout: Duration) -> Result<usize> {
+/// Returns how many Secrets have a new token. `may_clear` is for when no controller of ours leads.
+pub(super) async fn carry_out(
+    client: &Client,
+    plan: &[Step],
+    timeout: Duration,
+    may_clear: bool,
+) -> Result<usize> {
     let steps = plan.iter().map(|step| (step, State::Untouched)).collect();
     let mut swaps = Swaps { client, steps, progress: Progress::start() };
     let stop = stop_signal()?;
@@ -61,7 +67,7 @@ pub(super) async fn carry_out(client: &Client, plan: &[Step], timeout: Duration)
     swaps
         .advance(&State::Requested, |step, secret| {
             withdraw(secret);
-            if step.action == Action::Repair && !interrupted {
+            if step.action == Action::Repair && may_clear && !interrupted {
                 secret["data"]["token"] = "".into();
             }
         })
@@ -77,7 +83,14 @@ pub(super) async fn carry_out(client: &Client, plan: &[Step], timeout: Duration)
                 "its dead token was cleared, but no controller has filled it yet".into()
             }
             State::Failed(why) => format!("not reissued: {why}"),
+            State::Requested => format!(
+                "not reissued yet, and the request may still stand; to cancel it, remove the annotation {}",
+                api::REISSUE_ANNOTATION
+            ),
             _ if interrupted => "not reissued: interrupted".into(),
+            _ if step.action == Action::Repair => {
+                "not reissued: sa-controller-manager did not answer; its log says why".into()
+            }
             _ => format!(
                 "not reissued: sa-controller-manager did not answer, or found that {NO_REVOKING}"
             ),
@@ -128,49 +141,58 @@ impl Swaps<'_> {
             *state = match apply(client, step, &edit).await {
                 Ok(next) => next,
                 // A request may be standing, so this Secret has to be visited again.
-                Err(error) if error.is_passing() && *state != State::Untouched => state.clone(),
+                Err(error) if error.is_passing() && *state == State::Untouched => State::Requested,
+                Err(error) if error.is_passing() => state.clone(),
                 Err(error) => State::Failed(error.to_string()),
             };
             Ok(*state == State::Reissued)
         };
         let chosen = self.steps.iter_mut().filter(|(_, current)| current == state);
-        for_each(
-            chosen,
-            |entry| work(entry),
-            |done| {
-                reissued += usize::from(done);
-                self.progress.update("reissuing", reissued, Some(total));
-            },
-        )
+        for_each(chosen, work, |done| {
+            reissued += usize::from(done);
+            self.progress.update("reissuing", reissued, Some(total));
+        })
         .await
     }
 }
 
+/// Each attempt reads the Secret again, so one that follows a lost reply repeats nothing.
 async fn apply(
     client: &Client,
     step: &Step,
     edit: impl Fn(&Step, &mut Value),
 ) -> Result<State, Error> {
-    let key = &step.row.key;
-    for _ in 0..5 {
-        let json = client.get(api::SECRETS, key).await?;
-        let Some(json) =
-            json.filter(|json| Meta::of(json).is_ok_and(|meta| *meta.uid == *step.row.uid))
-        else {
-            return Ok(State::Failed("the Secret was deleted meanwhile".into()));
-        };
-        let (state, before) = (state_of(step, &json)?, object::editable(&json)?);
-        let mut after = before.clone();
-        edit(step, &mut after);
-        if after == before || !matches!(state, State::Untouched | State::Requested) {
-            return Ok(state);
-        }
-        match client.call(Request::new(Method::PUT, api::SECRETS.object_path(key), &after)?).await {
-            Err(error) if error.code() == Some(409) => {}
-            reply => return state_of(step, &reply?),
+    for _ in 1..ATTEMPTS {
+        match attempt(client, step, &edit).await {
+            Err(error) if error.is_passing() || error.code() == Some(409) => {
+                sleep(POLL_INTERVAL).await
+            }
+            outcome => return outcome,
         }
     }
-    Err(Error::Conflict)
+    attempt(client, step, &edit).await
+}
+
+async fn attempt(
+    client: &Client,
+    step: &Step,
+    edit: impl Fn(&Step, &mut Value),
+) -> Result<State, Error> {
+    let key = &step.row.key;
+    let json = client.get(api::SECRETS, key).await?;
+    let Some(json) =
+        json.filter(|json| Meta::of(json).is_ok_and(|meta| *meta.uid == *step.row.uid))
+    else {
+        return Ok(State::Failed("the Secret was deleted meanwhile".into()));
+    };
+    let (state, before) = (state_of(step, &json)?, object::editable(&json)?);
+    let mut after = before.clone();
+    edit(step, &mut after);
+    if after == before || !matches!(state, State::Untouched | State::Requested) {
+        return Ok(state);
+    }
+    let request = Request::new(Method::PUT, api::SECRETS.object_path(key), &after)?;
+    state_of(step, &client.call(request).await?)
 }
 
 fn state_of(step: &Step, json: &str) -> Result<State, Error> {
