@@ -116,8 +116,11 @@ spec:
         {{- end }}
         {{- if or $on.token $on.rootCAPublisher }}
         - alert: SAControllerManagerWriteFight
+          # A rival's series starts at 1, and increase() does not see that first step.
           expr: |-
             sum by (manager) (increase(sa_controller_manager_write_fights_total{ {{- $ours -}} }[15m])) > 0
+              or sum by (manager) (sa_controller_manager_write_fights_total{ {{- $ours -}} }
+                unless sa_controller_manager_write_fights_total{ {{- $ours -}} } offset 15m) > 0
           for: 5m
           labels: {severity: warning}
           annotations:

@@ -194,15 +194,18 @@ impl Api {
         namespace: &str,
         query: &str,
     ) -> impl Iterator<Item = Value> + use<> {
-        let lines =
-            BufReader::new(self.watch_request(kind, namespace, query).send().expect("a watch"))
-                .lines();
+        let lines = BufReader::new(
+            self.watch_request(kind, namespace, query, &self.cached_version(kind))
+                .send()
+                .expect("a watch"),
+        )
+        .lines();
         lines.map_while(|line| serde_json::from_str(&line.ok()?).ok())
     }
 
-    /// The same across the cluster, undecoded and with metadata alone.
-    pub fn watch_metadata(&self, kind: Kind, query: &str) -> Response {
-        let request = self.watch_request(kind, "", &format!("{query}&timeoutSeconds=600"));
+    /// The same across the cluster and from `version`, undecoded and with metadata alone.
+    pub fn watch_metadata(&self, kind: Kind, query: &str, version: &str) -> Response {
+        let request = self.watch_request(kind, "", &format!("{query}&timeoutSeconds=300"), version);
         request
             .header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
             .send()
@@ -220,12 +223,15 @@ impl Api {
         })
     }
 
-    fn watch_request(&self, kind: Kind, namespace: &str, query: &str) -> RequestBuilder {
-        let path = format!(
-            "{}?watch=true&resourceVersion={}&{query}",
-            kind.path(namespace, ""),
-            self.cached_version(kind)
-        );
+    fn watch_request(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        query: &str,
+        version: &str,
+    ) -> RequestBuilder {
+        let path =
+            format!("{}?watch=true&resourceVersion={version}&{query}", kind.path(namespace, ""));
         self.prepare("GET", &path, String::new())
     }
 }

@@ -55,17 +55,34 @@ impl Contender {
 pub struct Countdown(JoinHandle<Instant>);
 
 impl Countdown {
-    pub fn start(plane: &ControlPlane, kind: Kind, query: &str, event: &str, count: usize) -> Self {
-        let (events, prefix) =
-            (plane.api.watch_metadata(kind, query), format!("{{\"type\":\"{event}\""));
+    pub fn start(
+        plane: &ControlPlane,
+        kind: Kind,
+        query: &str,
+        event: &str,
+        mut count: usize,
+    ) -> Self {
+        let (api, query, prefix) =
+            (plane.api.clone(), query.to_owned(), format!("{{\"type\":\"{event}\""));
+        let mut events = api.watch_metadata(kind, &query, &api.cached_version(kind));
         Self(thread::spawn(move || {
-            let lines = BufReader::with_capacity(1 << 16, events).lines().map_while(Result::ok);
-            assert_eq!(
-                lines.filter(|line| line.starts_with(&prefix)).take(count).count(),
-                count,
-                "the watch ended early"
-            );
-            Instant::now()
+            loop {
+                let mut last = String::new();
+                for line in BufReader::with_capacity(1 << 16, events).lines().map_while(Result::ok)
+                {
+                    count -= usize::from(line.starts_with(&prefix));
+                    if count == 0 {
+                        return Instant::now();
+                    }
+                    last = line;
+                }
+                // A busy server drops a watcher that falls behind.
+                let last: Value =
+                    serde_json::from_str(&last).expect("progress before the watch ended");
+                let version = last["object"]["metadata"]["resourceVersion"].as_str();
+                events =
+                    api.watch_metadata(kind, &query, version.expect("an event that is no error"));
+            }
         }))
     }
 
