@@ -213,3 +213,23 @@ fn a_failed_pass_keeps_the_token_and_is_retried_long_before_the_next() {
     ns.wait_until_gone(SECRETS, "s");
     controller.wait_for_metric("cleaner_last_success_timestamp_seconds", |time| time > 0.);
 }
+
+#[test]
+fn a_pod_on_the_last_page_of_a_long_list_protects_its_token() {
+    let cluster = Cluster::new(Options::default());
+    let ns = cluster.namespace();
+    ["used", "unused"].into_iter().for_each(|secret| ns.abandoned(secret));
+    ns.account("default", &[]);
+    for index in 0..1001 {
+        let secret = if index == 1000 { "used" } else { "other" };
+        ns.create(
+            PODS,
+            pod(&format!("p{index:04}"), json!({ "imagePullSecrets": [{ "name": secret }] })),
+        );
+    }
+    track_since(&cluster.api, &days_ago(1000));
+    let controller = cluster.controller(&QUICK_CLEANER);
+    ns.wait_until_gone(SECRETS, "unused");
+    cluster.await_cleaner_pass(&controller);
+    assert!(ns.has(SECRETS, "used"));
+}

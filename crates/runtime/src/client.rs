@@ -13,7 +13,7 @@ use std::{
 
 use bytes::Bytes;
 use chrono::{DateTime, TimeDelta, Utc};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future::try_join};
 pub use http::Method;
 use http::{Response, header};
 use http_body_util::{BodyExt, Full, Limited};
@@ -22,7 +22,10 @@ use parking_lot::Mutex;
 use prometheus::{HistogramVec, IntCounterVec};
 use serde::Serialize;
 pub(crate) use stream::JsonStream;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout},
+};
 use tower::ServiceExt;
 
 use crate::{
@@ -169,14 +172,27 @@ impl Client {
         collection: &Collection,
         mut each: impl FnMut(&str) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut next = String::new();
-        loop {
-            let path = collection.path(&format!("limit={PAGE_SIZE}&continue={}", escape(&next)));
-            next = self.stream(path, None).await?.list(&mut each).await?.r#continue;
-            if next.is_empty() {
-                return Ok(());
-            }
+        let open = |from: &str| {
+            self.stream(
+                collection.path(&format!("limit={PAGE_SIZE}&continue={}", escape(from))),
+                None,
+            )
+        };
+        let mut page = Some(open("").await?);
+        // A page names the next one before its items, so the server prepares that while we read these.
+        while let Some(current) = page {
+            let (found, mut next) = mpsc::unbounded_channel();
+            let read =
+                current.list(&mut each, move |meta| drop(found.send(meta.r#continue.clone())));
+            let prefetch = async {
+                match next.recv().await.filter(|from| !from.is_empty()) {
+                    Some(from) => open(&from).await.map(Some),
+                    None => Ok(None),
+                }
+            };
+            (_, page) = try_join(read, prefetch).await?;
         }
+        Ok(())
     }
 
     /// Opens a list, or a watch that may stay silent for `quiet`.

@@ -131,7 +131,7 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
             self.store(json, Seen::Listed);
             Ok(())
         };
-        self.version = stream.list(&mut store).await?.resource_version;
+        self.version = stream.list(&mut store, |_| {}).await?.resource_version;
         LISTS.with_label_values(&[self.name]).inc();
         self.set_watching(true);
         self.cache.end_relist(&self.version, &mut self.on_change);

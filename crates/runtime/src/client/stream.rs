@@ -52,6 +52,7 @@ impl JsonStream {
     pub async fn list(
         mut self,
         each: &mut impl FnMut(&str) -> Result<(), Error>,
+        on_meta: impl Fn(&ListMeta),
     ) -> Result<ListMeta, Error> {
         let mut meta = None;
         self.punctuation(b"{").await?;
@@ -59,7 +60,9 @@ impl JsonStream {
             let field: String = self.value(|json| Ok(serde_json::from_str(json)?)).await?;
             self.punctuation(b":").await?;
             match field.as_str() {
-                "metadata" => meta = self.value(|json| Ok(serde_json::from_str(json)?)).await?,
+                "metadata" => {
+                    on_meta(meta.insert(self.value(|json| Ok(serde_json::from_str(json)?)).await?))
+                }
                 "items" if self.peek().await? == b'[' => self.items(each).await?,
                 _ => self.value(|_| Ok(())).await?,
             }
@@ -171,7 +174,7 @@ mod tests {
             items.push(item.to_owned());
             Ok(())
         };
-        assert_eq!(stream.list(&mut keep).await?.resource_version, "7");
+        assert_eq!(stream.list(&mut keep, |_| {}).await?.resource_version, "7");
         Ok(items)
     }
 

@@ -1,6 +1,6 @@
 //! Clusters that are filled once, and put back as they were before each run.
 
-use std::ops::Deref;
+use std::{ops::Deref, time::Duration};
 
 use sa_testkit::{
     ControlPlane, Controller, Kind,
@@ -84,12 +84,13 @@ pub fn create_tokens(plane: &ControlPlane, shape: (usize, usize)) {
     });
 }
 
-/// Has our controllers do whatever is outstanding.
-pub fn settle(plane: &ControlPlane) {
+/// Has our controllers do whatever is outstanding, and returns the CPU time that it took them.
+pub fn settle(plane: &ControlPlane) -> Duration {
     let controller = Controller::start(plane, &["--leader-elect=false"]);
     controller.wait_for_log("trusts the signing key");
     await_quiet(&controller);
     controller.wait_until_idle();
+    controller.cpu_time()
 }
 
 /// Checks that `count` token Secrets hold `ca` and their own token, and has the API server judge some.

@@ -44,14 +44,15 @@ pub fn ten_times(report: &Report) {
             }
         });
         let started = Instant::now();
-        settle(plane);
-        let each = milliseconds(started.elapsed()) / (7 * namespaces.len()) as f64;
-        report.record(
-            &format!("{name}: the backlog that leads there, ms per object"),
-            Goal::Below(None),
-            Contender::Ours,
-            each,
-        );
+        let cpu = settle(plane);
+        for (measure, time) in [("time", started.elapsed()), ("CPU", cpu)] {
+            report.record(
+                &format!("{name}: the backlog that leads there, {measure} per object, ms"),
+                Goal::Below(None),
+                Contender::Ours,
+                milliseconds(time) / (7 * namespaces.len()) as f64,
+            );
+        }
         for who in report.turns([Contender::Ours]) {
             plane.api_server(await_quiet);
             stop(start_up(
