@@ -192,3 +192,17 @@ fn a_credential_given_in_place_of_its_file_is_not_echoed() {
         .exits(2)
         .says("KUBECONFIG holds");
 }
+
+#[test]
+fn bash_completes_a_commands_flags_and_those_go_after_it() {
+    let script = run(tools::product().args(["completion", "bash"]), "").exits(0).stdout;
+    let complete = r#"COMP_WORDS=(sa-controller-manager audit --fai) COMP_CWORD=2
+        _sa__controller__manager sa-controller-manager --fai audit; echo "${COMPREPLY[@]}""#;
+    assert_eq!(
+        run(&mut std::process::Command::new("bash"), &(script + complete)).stdout,
+        "--fail-on\n"
+    );
+    run(tools::product().args(["--context=a", "audit"]), "")
+        .exits(2)
+        .says("flags go after the command");
+}

@@ -45,6 +45,10 @@ fn our_controller_swaps_each_token_in_one_write_and_only_once_confirmed() {
     );
     ns.wait_for_event("junk", "Reissued", "on request");
 
+    reissue(&cluster, &ns, &["--key-id=mistyped", "--yes"]).exits(1).says("no such key");
+    reissue(&cluster, &ns, &["--key-id", &key_id(&ns.token("junk")), "--yes"])
+        .exits(1)
+        .says("switch keys first");
     reissue(&cluster, &ns, &["--key-id", &key_id(&before[3]), "--yes"])
         .exits(0)
         .says("copies of the current token will stop");

@@ -57,11 +57,10 @@ impl Rig {
     }
 
     fn publishes(&self, token: &str) -> bool {
-        self.cluster
-            .api
-            .must("GET", "/openid/v1/jwks", &Value::Null)
-            .to_string()
-            .contains(&key_id(token))
+        let (code, keys) = self.cluster.api.request("GET", "/openid/v1/jwks", &Value::Null);
+        // Kubernetes 1.32 serves no discovery documents when it has a signer.
+        assert_eq!(code, if tools::kubernetes_minor() == 32 { 404 } else { 200 });
+        keys.to_string().contains(&key_id(token))
     }
 }
 
@@ -237,7 +236,9 @@ fn as_root_another_user_is_refused_unless_admitted_even_on_an_abstract_socket() 
             .args(["--reuid=4242", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"])
             .arg(tools::product_path());
         run(
-            check.args(["check", &kubeconfig, "--service-account-signing-endpoint", &endpoint]),
+            check
+                .args(["check", &kubeconfig, "--controllers=serviceaccount-token"])
+                .args(["--service-account-signing-endpoint", &endpoint]),
             "",
         )
         .exits(code);

@@ -129,7 +129,7 @@ impl State {
 }
 
 /// Empty if the server publishes no keys, or not to us.
-pub(crate) async fn published_keys(client: &Client) -> Result<KeySet, Error> {
+pub async fn published_keys(client: &Client) -> Result<KeySet, Error> {
     let reply =
         client.call(Request::get(api::JWKS_PATH).accepting("application/jwk-set+json")).await;
     Ok(answered(reply)?.and_then(|json| KeySet::parse(json.as_bytes())).unwrap_or_default())

@@ -97,7 +97,10 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
 fn completion(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), sa_controllers::NAME, &mut script);
-    output::results(|out| out.write_all(&script))?;
+    // For bash, clap_complete spells a hyphenated program's name in two ways that must be one.
+    let script = String::from_utf8(script)?
+        .replace("sa__subcmd__controller__subcmd__manager", "sa__controller__manager");
+    output::results(|out| out.write_all(script.as_bytes()))?;
     Ok(Outcome::Success)
 }
 
@@ -125,6 +128,15 @@ fn misplaced_credential() -> Option<Usage> {
 }
 
 fn one_line(mut error: clap::Error) -> Usage {
+    if let Some(command) = error
+        .get(ContextKind::InvalidSubcommand)
+        .filter(|_| error.kind() == ErrorKind::ArgumentConflict)
+    {
+        return Usage(format!(
+            "flags go after the command, as in `{} {command} --FLAG`",
+            sa_controllers::NAME
+        ));
+    }
     error.remove(ContextKind::Usage);
     let text = error.to_string();
     let lines = text.trim_start_matches("error: ").lines().map(str::trim);

@@ -92,6 +92,7 @@ impl Progress {
                     .unwrap_or_else(|_| ProgressStyle::default_spinner()),
             );
             self.0.set_message(stage);
+            self.0.set_position(0);
             total.inspect(|total| self.0.set_length(*total as u64));
         }
         self.0.set_position(done as u64);

@@ -80,15 +80,19 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     let mut found =
         survey(client, &scope, None, &|stage, done, total| progress.update(stage, done, total))
             .await?;
-    found.rows.retain(|row| {
-        (!flags.dead || row.state.is_dead())
-            && flags.key_id.as_ref().is_none_or(|id| row.key_id.as_deref() == Some(id))
-    });
     // Only a hint: the controller refuses too, and may run without a Lease that we can read.
     let current_key = lease::announcement(client, &flags.lease.key(), api::KEY_ID_ANNOTATION)
         .await
         .ok()
         .flatten();
+    if let Some(key_id) = &flags.key_id {
+        check_key(client, key_id, &found.rows, current_key.as_deref().filter(|_| !flags.dead))
+            .await?;
+    }
+    found.rows.retain(|row| {
+        (!flags.dead || row.state.is_dead())
+            && flags.key_id.as_ref().is_none_or(|id| row.key_id.as_deref() == Some(id))
+    });
     let (mut plan, total) = (Vec::new(), found.rows.len());
     let judge =
         async |row| Ok(Step { action: decide(client, &row, current_key.as_deref()).await?, row });
@@ -112,6 +116,27 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     } else {
         Outcome::Incomplete
     })
+}
+
+/// A rotation retires the key next, so neither a typing error nor haste may pass for success.
+async fn check_key(
+    client: &Client,
+    key_id: &str,
+    rows: &[Row],
+    current_key: Option<&str>,
+) -> Result<()> {
+    if current_key == Some(key_id) {
+        bail!(
+            "the controllers still sign with that key; switch keys first, and allow them 15 s to notice"
+        );
+    }
+    let in_use = rows.iter().any(|row| row.key_id.as_deref() == Some(key_id));
+    if !in_use && verifier::published_keys(client).await?.get(key_id).is_none() {
+        bail!(
+            "no token here is under key {key_id:?}, and the API server publishes no such key; `audit` lists the ids"
+        );
+    }
+    Ok(())
 }
 
 async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result<Action, Error> {
@@ -145,6 +170,10 @@ async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result
         (Reason::Invalidated, _) if row.key_id.as_deref() == current_key => {
             refuse("it is only marked; to revive it, remove its invalid-since label")
         }
+        (Reason::ForeignToken, _) if row.key_id.as_deref() == current_key => refuse(
+            "it works, but was issued for another Secret or account; create this one again without \
+             its data, which revokes nothing if it is a copy",
+        ),
         _ if current_key.is_some() && row.key_id.as_deref() == current_key => refuse(NO_REVOKING),
         _ => Ok(Action::Replace),
     }

@@ -80,7 +80,10 @@ impl Log<'_> {
         let secret = self.before(&write.0["requestObject"]["preconditions"], write);
         let ever_listed = || {
             self.versions.values().any(|account| {
-                uid(account) == bound_uid(secret) && listed_secrets(account).contains(&name(secret))
+                // One that is not filled yet belongs to whichever account has the name.
+                let owns = name(account) == owner(secret)
+                    && [uid(account), ""].contains(&bound_uid(secret));
+                owns && listed_secrets(account).contains(&name(secret))
             })
         };
         let justified =
