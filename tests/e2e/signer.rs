@@ -58,8 +58,8 @@ impl Rig {
 
     fn publishes(&self, token: &str) -> bool {
         let (code, keys) = self.cluster.api.request("GET", "/openid/v1/jwks", &Value::Null);
-        // Kubernetes 1.32 serves no discovery documents when it has a signer.
-        assert_eq!(code, if tools::kubernetes_minor() == 32 { 404 } else { 200 });
+        // Before 1.34, Kubernetes serves no discovery documents when it has a signer.
+        assert_eq!(code, if tools::kubernetes_minor() < 34 { 404 } else { 200 });
         keys.to_string().contains(&key_id(token))
     }
 }

@@ -24,10 +24,10 @@ struct Log<'a> {
 
 pub(super) fn check(entries: &[Entry], namespaces: &[String]) {
     for namespace in namespaces {
-        let entries = Vec::from_iter(
-            entries.iter().filter(|entry| entry.namespace() == namespace && entry.code() < 300),
-        );
-        let stored = entries.iter().map(|entry| stored(entry));
+        let entries = Vec::from_iter(entries.iter().filter(|entry| {
+            entry.namespace() == namespace && (entry.code() < 300 || was_cut_off(entry))
+        }));
+        let stored = entries.iter().filter(|entry| !was_cut_off(entry)).map(|entry| stored(entry));
         let log = Log {
             versions: stored.map(|object| (version(&object["metadata"]), object)).collect(),
             entries,
@@ -61,9 +61,22 @@ pub(super) fn check_tokens(plane: &ControlPlane, namespace: &str) {
 }
 
 impl Log<'_> {
+    /// The version that a write's preconditions name. One that the log lacks was made by the last
+    /// update before it that was cut off.
     fn before(&self, metadata: &Value, write: &Entry) -> &Value {
+        let number = |metadata: &Value| text(&metadata["resourceVersion"]).parse::<u64>().ok();
+        let unconfirmed = || {
+            (self.entries.iter().filter(|entry| was_cut_off(entry)))
+                .map(|entry| &entry.0["requestObject"])
+                .filter(|sent| {
+                    sent["metadata"]["uid"] == metadata["uid"]
+                        && number(&sent["metadata"]) < number(metadata)
+                })
+                .max_by_key(|sent| number(&sent["metadata"]))
+        };
         self.versions
             .get(&version(metadata))
+            .or_else(unconfirmed)
             .unwrap_or_else(|| panic!("a write without preconditions: {}", write.0))
     }
 
@@ -164,8 +177,17 @@ fn check_leadership(entries: &[Entry]) {
     }
 }
 
+/// A replica that is killed or loses the lease hangs up. The server then logs a failure, though the
+/// write may have been applied, so it is judged as if it had.
+fn was_cut_off(entry: &Entry) -> bool {
+    entry.is_ours() && entry.code() >= 500 && entry.0["requestObject"].is_object()
+}
+
 /// The object as a write left it. A reply with metadata alone is laid over the request.
 fn stored(write: &Entry) -> Value {
+    if was_cut_off(write) {
+        return write.0["requestObject"].clone();
+    }
     let reply = &write.0["responseObject"];
     let mut object =
         if reply["kind"] == "PartialObjectMetadata" { &write.0["requestObject"] } else { reply }
