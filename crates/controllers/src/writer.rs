@@ -179,3 +179,32 @@ impl Outcome {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sa_runtime::connection::Source;
+
+    use super::*;
+
+    /// The reconcilers stop with the lease too, so only a pause in the middle of one gets this far.
+    #[tokio::test]
+    async fn a_write_is_sent_only_while_the_lease_is_held() {
+        let (file, authority) = (tempfile::NamedTempFile::new().unwrap(), Authority::none());
+        let kubeconfig = json!({
+            "current-context": "c",
+            "contexts": [{ "name": "c", "context": { "cluster": "c" } }],
+            "clusters": [{ "name": "c", "cluster": { "server": "https://127.0.0.1:0", "insecure-skip-tls-verify": true } }],
+        });
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+        let source = Source { kubeconfig: Some(file.path().into()), ..Source::default() };
+        let client = Client::new(&source.load().unwrap(), "test", None).unwrap();
+        let (writer, key) = (Writer::new(client, authority.clone(), false), Key::new("n", "a"));
+        let write = || writer.create(Action::CreateAccount, api::ACCOUNTS, &key, json!({}));
+
+        authority.grant_unlimited();
+        assert!(matches!(write().await, Err(Error::Unreachable { .. })));
+        let decided = write();
+        authority.revoke();
+        assert!(matches!(decided.await, Err(Error::NotLeader)));
+    }
+}
