@@ -38,7 +38,7 @@ pub struct Proxy {
 }
 
 struct State {
-    upstream: reqwest::Client,
+    ca: reqwest::Certificate,
     upstream_port: u16,
     rules: watch::Sender<Vec<Arc<Shared>>>,
     black_holes: watch::Sender<()>,
@@ -48,13 +48,9 @@ impl Proxy {
     pub fn start(plane: &ControlPlane) -> Self {
         let ca = reqwest::Certificate::from_pem(plane.authority.pem().as_bytes())
             .expect("a certificate");
-        let upstream = reqwest::Client::builder()
-            .tls_certs_only([ca])
-            .no_proxy()
-            .build()
-            .expect("an HTTP client");
+
         let state = Arc::new(State {
-            upstream,
+            ca,
             upstream_port: plane.port,
             rules: watch::Sender::default(),
             black_holes: watch::Sender::default(),
@@ -132,7 +128,13 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
             let serve = async {
                 stream.set_nodelay(true)?;
                 let stream = TokioIo::new(tls.accept(stream).await?);
-                let service = service_fn(move |request| state.clone().answer(request));
+                // One for each connection: a black-holed one would use up a shared flow-control window.
+                let upstream = reqwest::Client::builder()
+                    .tls_certs_only([state.ca.clone()])
+                    .no_proxy()
+                    .build()?;
+                let service =
+                    service_fn(move |request| state.clone().answer(upstream.clone(), request));
                 Ok::<_, Failure>(
                     http2::Builder::new(TokioExecutor::new())
                         .serve_connection(stream, service)
@@ -156,7 +158,11 @@ impl State {
         self.rules.borrow().iter().find(applies).cloned()
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Reply, Failure> {
+    async fn answer(
+        self: Arc<Self>,
+        upstream: reqwest::Client,
+        request: Request<Incoming>,
+    ) -> Result<Reply, Failure> {
         let call = Call::of(request.method().as_str(), request.uri());
         let (head, body) = request.into_parts();
         let url = format!(
@@ -165,7 +171,7 @@ impl State {
             head.uri.path_and_query().ok_or("no path")?
         );
         let body = body.collect().await?.to_bytes();
-        let forward = self.upstream.request(head.method, url).headers(head.headers).body(body);
+        let forward = upstream.request(head.method, url).headers(head.headers).body(body);
 
         let Some(rule) = self.rule(&call, |fault| !matches!(fault, Fault::Lag)) else {
             return Ok(self.relay(call, forward.send().await?));
