@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use chrono::{DateTime, Utc};
 pub use operations::{Operation, operations, unsettled};
 
 use crate::{
@@ -31,6 +32,7 @@ pub struct Rig<'a> {
     plane: &'a ControlPlane,
     pub replicas: [Controller; 2],
     proxy: Proxy,
+    resumptions: Vec<DateTime<Utc>>,
     /// Off when the replicas' memory is being followed.
     pub crashes: bool,
 }
@@ -57,6 +59,7 @@ impl<'a> Rig<'a> {
             replicas: [(); 2].map(|()| replica(plane, &proxy).ready()),
             plane,
             proxy,
+            resumptions: Vec::new(),
             crashes: true,
         }
     }
@@ -93,7 +96,7 @@ impl<'a> Rig<'a> {
             });
         }
         self.await_silence(&namespaces);
-        invariants::check(&audit.entries(), &namespaces);
+        invariants::check(&audit.entries(), &namespaces, &std::mem::take(&mut self.resumptions));
         for namespace in &namespaces {
             invariants::check_tokens(plane, namespace);
             assert_no_credential(&format!("{:?}", plane.api.list(EVENTS, namespace, "")));

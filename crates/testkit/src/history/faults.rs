@@ -28,6 +28,7 @@ impl Rig<'_> {
                 2 => {
                     self.replicas[victim].signal(Signal::STOP);
                     sleep(Duration::from_millis(rng.u64(..4000)));
+                    self.resumptions.push(chrono::Utc::now());
                     self.replicas[victim].signal(Signal::CONT);
                 }
                 3 => drop(self.plane.api.request(

@@ -15,6 +15,9 @@ use crate::{
 
 /// `QUICK_LEASE`'s duration: after it, another replica may lead.
 const LEASE: TimeDelta = TimeDelta::seconds(3);
+/// A pause can catch a write between the lease check and the socket. It then arrives this soon
+/// after the pause ends, and the log cannot show when it was started.
+const FLUSH: TimeDelta = TimeDelta::milliseconds(500);
 
 struct Log<'a> {
     entries: Vec<&'a Entry>,
@@ -22,7 +25,8 @@ struct Log<'a> {
     versions: HashMap<(String, String), Value>,
 }
 
-pub(super) fn check(entries: &[Entry], namespaces: &[String]) {
+/// `resumptions` are the times at which a paused replica went on.
+pub(super) fn check(entries: &[Entry], namespaces: &[String], resumptions: &[DateTime<Utc>]) {
     for namespace in namespaces {
         let entries = Vec::from_iter(entries.iter().filter(|entry| {
             entry.namespace() == namespace && (entry.code() < 300 || was_cut_off(entry))
@@ -41,7 +45,7 @@ pub(super) fn check(entries: &[Entry], namespaces: &[String]) {
             }
         }
     }
-    check_leadership(entries);
+    check_leadership(entries, resumptions);
 }
 
 /// Every token is judged by the API server: it works if and only if its account lives.
@@ -150,7 +154,7 @@ impl Log<'_> {
 }
 
 /// Each replica has a token of its own, so the log tells them apart.
-fn check_leadership(entries: &[Entry]) {
+fn check_leadership(entries: &[Entry], resumptions: &[DateTime<Utc>]) {
     let replica = |entry: &Entry| {
         text(&entry.0["user"]["extra"]["authentication.kubernetes.io/credential-id"][0]).to_owned()
     };
@@ -164,6 +168,7 @@ fn check_leadership(entries: &[Entry]) {
         match write.resource() {
             "leases" if write.code() < 300 => drop(renewed.insert(replica(write), began(write))),
             "leases" | "tokenreviews" => {}
+            _ if resumptions.iter().any(|at| (*at..*at + FLUSH).contains(&began(write))) => {}
             _ => {
                 let last = renewed.get(&replica(write)).unwrap_or(&start);
                 assert!(
