@@ -167,10 +167,8 @@ fn any_reference_from_a_pod_or_a_workload_template_protects_a_token() {
     track_since(&cluster.api, &days_ago(1000));
     ns.wait_until_gone(SECRETS, "unprotected");
     cluster.await_cleaner_pass(&controller);
-    assert_eq!(
-        Vec::from_iter(protected.iter().filter(|secret| !ns.has(SECRETS, secret))),
-        [&String::new(); 0]
-    );
+    let lost = Vec::from_iter(protected.iter().filter(|secret| !ns.has(SECRETS, secret)));
+    assert!(lost.is_empty(), "{lost:?}");
 }
 
 #[test]
