@@ -173,7 +173,8 @@ impl State {
         let body = body.collect().await?.to_bytes();
         let forward = upstream.request(head.method, url).headers(head.headers).body(body);
 
-        let Some(rule) = self.rule(&call, |fault| !matches!(fault, Fault::Lag)) else {
+        let Some(rule) = self.rule(&call, |fault| !matches!(fault, Fault::Lag | Fault::Evict))
+        else {
             return Ok(self.relay(call, forward.send().await?));
         };
         if !matches!(rule.fault, Fault::HoldReply | Fault::LoseReply) {
@@ -202,7 +203,8 @@ impl State {
 
     fn relay(self: Arc<Self>, call: Call, reply: reqwest::Response) -> Reply {
         let (head, body) = Response::<reqwest::Body>::from(reply).into_parts();
-        let frames = stream::unfold((self, call, body), async |(state, call, mut body)| {
+        let frames = stream::unfold(Some((self, call, body)), async |open| {
+            let (state, call, mut body) = open?;
             let next = async {
                 let frame = body.frame().await?;
                 while let Some(lag) = state.rule(&call, |fault| matches!(fault, Fault::Lag)) {
@@ -215,8 +217,13 @@ impl State {
                 biased;
                 () = state.gap_begins(&call) => None,
                 frame = next => frame,
-            };
-            Some((frame?, (state, call, body)))
+            }?;
+            let data = frame.as_ref().ok().and_then(|frame| frame.data_ref());
+            let eviction = state
+                .rule(&call, |fault| matches!(fault, Fault::Evict))
+                .filter(|_| data.is_some_and(|data| data.ends_with(b"\n")))
+                .inspect(|rule| rule.hit());
+            Some((frame, eviction.is_none().then_some((state, call, body))))
         });
         Response::from_parts(head, StreamBody::new(frames).boxed_unsync())
     }

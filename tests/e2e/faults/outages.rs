@@ -67,6 +67,20 @@ fn black_holed_connections_are_replaced() {
 }
 
 #[test]
+fn a_watch_that_a_busy_server_keeps_ending_is_resumed_without_a_list() {
+    let cluster = Cluster::take();
+    let (proxy, controller) = cluster.proxied(&[]);
+    let ns = prepared(&cluster, &controller);
+    let (lists, evictions) =
+        (r#"lists_total{cache="token-secrets""#, proxy.each("watch", "secrets", Fault::Evict));
+    let before = controller.metric(lists);
+    (0..5).for_each(|index| drop(ns.filled(&format!("s{index}"), "a")));
+    cluster.settle(&controller);
+    assert_eq!(controller.metric(lists), before);
+    assert!(evictions.hits() >= 5);
+}
+
+#[test]
 fn it_stays_up_and_alive_through_restarts_of_the_api_server_and_etcd() {
     let cluster = Cluster::new(Options::default());
     let controller = cluster.controller(&QUICK_LEASE);

@@ -28,7 +28,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(1))
     .with_jitter()
     .without_max_times();
-/// A watch that lasts this long was a working one, however it ended.
+/// A watch that lasts this long was a working one, however it ended. So was one that delivered
+/// events and ended cleanly: a busy server drops watchers, and a list would only add to its load.
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3);
 
@@ -91,13 +92,14 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
         let mut failed_watches = 0;
         self.set_watching(false);
         loop {
-            let started = Instant::now();
+            let (started, from) = (Instant::now(), self.version.clone());
             let outcome = if listed { self.watch().await } else { self.list().await };
             if !listed && outcome.is_ok() {
                 (listed, failed_watches) = (true, 0);
                 continue;
             }
-            if listed && started.elapsed() >= HEALTHY_WATCH {
+            let moved_on = outcome.is_ok() && self.version != from;
+            if listed && (moved_on || started.elapsed() >= HEALTHY_WATCH) {
                 (backoff, failed_watches) = (BACKOFF.build(), 0);
             } else {
                 failed_watches += 1;

@@ -69,6 +69,8 @@ pub enum Fault {
     Lag,
     /// For a watch, open or not: end it and lose its events. Once the rule is dropped, answer 410.
     Gap,
+    /// For a watch, open or not: end it after the next whole event, as a busy server does.
+    Evict,
 }
 
 pub(super) struct Shared {
