@@ -229,3 +229,20 @@ fn a_client_rate_limit_slows_work_but_not_the_lease() {
     assert!(started.elapsed().as_secs_f64() >= (60. - 10.) / 20., "the limit was exceeded");
     assert!(!controller.output().contains("lost the lease"));
 }
+
+#[test]
+fn no_more_requests_are_sent_at_once_than_a_connection_has_streams() {
+    let cluster = Cluster::take();
+    let (proxy, controller) = cluster.proxied(&["--concurrent-serviceaccount-token-syncs=200"]);
+    let ns = cluster.namespace();
+    ns.account("a", &[]);
+    cluster.settle(&controller);
+    let adds = r#"workqueue_adds_total{name="serviceaccount_tokens_secret""#;
+    let (before, fills) = (controller.metric(adds), proxy.each("update", "secrets", Fault::Hold));
+    (0..120).for_each(|index| drop(ns.secret(&format!("s{index}"), "a")));
+    controller.wait_for_metric(adds, |added| added >= before + 120.);
+    fills.wait_for_hits(90);
+    assert_eq!(fills.hits(), 90);
+    drop(fills);
+    controller.wait_for_metric("tokens_issued_total", |issued| issued >= 120.);
+}

@@ -23,7 +23,7 @@ use prometheus::{HistogramVec, IntCounterVec};
 use serde::Serialize;
 pub(crate) use stream::JsonStream;
 use tokio::{
-    sync::mpsc,
+    sync::{Semaphore, SemaphorePermit, mpsc},
     time::{Instant, timeout},
 };
 use tower::ServiceExt;
@@ -41,6 +41,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 /// The API server gives up on a list after a minute.
 const LIST_TIMEOUT: Duration = Duration::from_secs(65);
 const PAGE_SIZE: usize = 500;
+/// The API server allows 100 streams on a connection. A request beyond those would wait inside the
+/// HTTP library, after its lease check, and so would a watch that must be reopened.
+const CALLS_AT_ONCE: usize = 90;
 const JSON: &str = "application/json";
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -93,13 +96,17 @@ struct Shared {
     host: String,
     user_agent: &'static str,
     throttle: Option<Throttle>,
+    calls: Semaphore,
     /// The last `Date` header, and when it arrived.
     server_clock: Mutex<Option<(DateTime<Utc>, Instant)>>,
     rejected: AtomicBool,
 }
 
-/// A turn under the rate limit. Taking it before sending lets a writer check its lease last.
-pub struct Turn<'a>(&'a Client);
+/// The right to send at once. Taking it first lets a writer check its lease last.
+pub struct Turn<'a> {
+    client: &'a Client,
+    _stream: Option<SemaphorePermit<'a>>,
+}
 
 impl Client {
     /// Each client has a connection of its own. The user agent also names the field manager.
@@ -114,6 +121,7 @@ impl Client {
                 host: connection.host(),
                 user_agent,
                 throttle,
+                calls: Semaphore::new(CALLS_AT_ONCE),
                 server_clock: Mutex::default(),
                 rejected: AtomicBool::default(),
             }),
@@ -148,10 +156,15 @@ impl Client {
     }
 
     pub async fn turn(&self) -> Turn<'_> {
+        let stream = self.0.calls.acquire().await.ok();
+        self.obey_rate_limit().await;
+        Turn { client: self, _stream: stream }
+    }
+
+    async fn obey_rate_limit(&self) {
         if let Some(throttle) = &self.0.throttle {
             throttle.wait().await;
         }
-        Turn(self)
     }
 
     pub async fn call(&self, request: Request) -> Result<String, Error> {
@@ -201,7 +214,7 @@ impl Client {
         path: String,
         quiet: Option<Duration>,
     ) -> Result<JsonStream, Error> {
-        self.turn().await;
+        self.obey_rate_limit().await;
         let request = Request::get(path);
         let summary = request.summary();
         let patience = self.1.unwrap_or(LIST_TIMEOUT);
@@ -256,8 +269,9 @@ impl Client {
 impl Turn<'_> {
     pub async fn call(self, request: Request) -> Result<String, Error> {
         let summary = request.summary();
-        let exchange = async { collect(self.0.send(request, &summary).await?, &summary).await };
-        let body = within(self.0.1.unwrap_or(REQUEST_TIMEOUT), &summary, exchange).await?;
+        let exchange =
+            async { collect(self.client.send(request, &summary).await?, &summary).await };
+        let body = within(self.client.1.unwrap_or(REQUEST_TIMEOUT), &summary, exchange).await?;
         String::from_utf8(body.into()).map_err(|_| Error::Unreadable { column: 0 })
     }
 }
