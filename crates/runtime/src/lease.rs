@@ -19,7 +19,6 @@ pub use authority::Authority;
 use parking_lot::Mutex;
 use prometheus::IntGaugeVec;
 use record::Record;
-
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},

@@ -6,6 +6,7 @@
 
 mod lanes;
 mod metrics;
+mod pacing;
 mod schedule;
 
 use std::{
@@ -22,6 +23,7 @@ use futures::{
 };
 pub use lanes::Lane;
 use metrics::QueueMetrics;
+pub use pacing::let_events_gather;
 use parking_lot::Mutex;
 use schedule::Schedule;
 use tokio::{
@@ -133,6 +135,7 @@ impl Queue {
         seed();
 
         let mut working = FuturesUnordered::new();
+        let mut load = pacing::Share::default();
         let mut retrying = 0;
         let mut slot = None;
         let mut next_slot = pin!(Fuse::terminated());
@@ -149,6 +152,7 @@ impl Queue {
                     let reconcile = &reconcile;
                     working.push(async move { (reconcile(key.clone()).await, key, slot) });
                 }
+                load.report(working.len(), schedule.is_behind());
                 if !schedule.has_waiting(Lane::Retry) {
                     slot = None;
                 } else if slot.is_none() && next_slot.is_terminated() {

@@ -80,6 +80,7 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(8)
+        .on_thread_park(sa_runtime::queue::let_events_gather)
         .build()?;
     let outcome = match cli.command {
         None => runtime.block_on(run::run(cli.run)),

@@ -90,6 +90,10 @@ impl Schedule {
         !self.lanes[lane as usize].is_empty() || (lane == Lane::Retry && !self.chronic.is_empty())
     }
 
+    pub fn is_behind(&self) -> bool {
+        [Lane::Fresh, Lane::Retry, Lane::Backlog].into_iter().any(|lane| self.has_waiting(lane))
+    }
+
     pub fn take(&mut self, lane: Lane, metrics: &QueueMetrics) -> Option<Key> {
         loop {
             let key = self.pop(lane)?;

@@ -128,3 +128,17 @@ async fn a_first_retry_does_not_wait_behind_keys_that_always_fail() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_thread_pauses_only_under_a_stream_that_the_workers_keep_up_with() {
+    for (keys, pauses) in [(0, false), (1, false), (8, true), (9, false)] {
+        let rig = Rig::new(8);
+        rig.during(async {
+            rig.add("n", keys, Lane::Fresh);
+            sleep(SECOND / 200).await;
+            assert_eq!(pacing::may_pause(), pauses, "{keys} keys");
+        })
+        .await;
+        assert!(!pacing::may_pause(), "after the queue has stopped");
+    }
+}
