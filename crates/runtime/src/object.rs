@@ -5,7 +5,6 @@
 
 use std::{
     borrow::Cow,
-    collections::BTreeMap,
     ops::Deref,
     sync::{
         Arc,
@@ -44,6 +43,7 @@ pub struct Meta<'a, L = IgnoredAny, A = IgnoredAny> {
     pub resource_version: Text<'a>,
     creation_timestamp: Option<Text<'a>>,
     deletion_timestamp: Option<Text<'a>>,
+    managed_fields: Option<&'a RawValue>,
     pub labels: L,
     pub annotations: A,
 }
@@ -74,6 +74,15 @@ impl<L, A> Meta<'_, L, A> {
 
     pub fn terminating(&self) -> bool {
         self.deletion_timestamp.is_some()
+    }
+
+    /// The `json` that this was read from, with its `managedFields` made null.
+    pub fn without_managed_fields(&self, json: &str) -> String {
+        let around = self.managed_fields.map(RawValue::get).and_then(|fields| {
+            let start = fields.as_ptr().addr().checked_sub(json.as_ptr().addr())?;
+            json.get(..start).zip(json.get(start + fields.len()..))
+        });
+        around.map_or_else(|| json.to_owned(), |(before, after)| [before, "null", after].concat())
     }
 
     pub fn with<F>(&self, facts: F) -> Object<F> {
@@ -129,17 +138,10 @@ impl Facts for () {
 /// The whole object, fields unknown to us included, ready to edit and PUT. The API server keeps
 /// its `managedFields` when a PUT has none.
 pub fn editable(json: &str) -> Result<Value, Error> {
-    let without =
-        |json, left_out: &str| -> Result<(Map<String, Value>, Option<&RawValue>), Error> {
-            let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
-            let removed = fields.remove(left_out);
-            let decode =
-                |(name, raw): (String, &RawValue)| Ok((name, serde_json::from_str(raw.get())?));
-            Ok((fields.into_iter().map(decode).collect::<Result<_, Error>>()?, removed))
-        };
-    let (mut object, metadata) = without(json, "metadata")?;
-    let (metadata, _) = without(metadata.map_or("{}", RawValue::get), "managedFields")?;
-    object.insert("metadata".into(), metadata.into());
+    let mut object: Map<String, Value> =
+        serde_json::from_str(&Meta::of(json)?.without_managed_fields(json))?;
+    let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
+    metadata.ok_or(Error::Unreadable { column: 0 })?.remove("managedFields");
     Ok(object.into())
 }
 
@@ -159,6 +161,18 @@ mod tests {
             json!({"new": 1, "metadata": {"name": "a", "newer": 2}})
         );
         assert_eq!(&*Meta::of(&json).unwrap().name, "a");
+    }
+
+    #[test]
+    fn only_the_objects_own_managed_fields_are_cut_out() {
+        let json = |own| {
+            format!(
+                r#"{{"é":{{"managedFields":[1]}},"metadata":{{"managedFields": {own} ,"x":[1]}}}}"#
+            )
+        };
+        for read in ["[1]", "null"].map(json) {
+            assert_eq!(Meta::of(&read).unwrap().without_managed_fields(&read), json("null"));
+        }
     }
 
     #[test]

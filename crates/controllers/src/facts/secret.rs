@@ -11,7 +11,7 @@ use sa_jwt::{Jws, Payload};
 use sa_policy::{CaDigest, Claims, Token, TokenSecret, date::DateLabel, health::Home};
 use sa_runtime::{
     Error, Key,
-    object::{self, Facts, Meta, Object, Text},
+    object::{Facts, Meta, Object, Text},
 };
 use serde::Deserialize;
 
@@ -124,7 +124,11 @@ impl SecretFacts {
                 |(request, signed)| **request == api::reissue_request(signed.fingerprint),
             ),
         };
-        let body = if secret.has_token() { None } else { Body::keep(json) };
+        let body = if secret.has_token() {
+            None
+        } else {
+            Body::keep(metadata.without_managed_fields(json))
+        };
         Ok(metadata.with(Self { secret, account, signed, body, history: Arc::default() }))
     }
 
@@ -197,13 +201,12 @@ fn digest(encoded: &str) -> Option<CaDigest> {
 }
 
 impl Body {
-    fn keep(json: &str) -> Option<Self> {
+    fn keep(json: String) -> Option<Self> {
         if BODY_BYTES.load(Ordering::Relaxed) + json.len() > BODY_BUDGET {
             return None;
         }
-        let body = Self(object::editable(json).ok()?.to_string().into());
-        BODY_BYTES.fetch_add(body.0.len(), Ordering::Relaxed);
-        Some(body)
+        BODY_BYTES.fetch_add(json.len(), Ordering::Relaxed);
+        Some(Self(json.into()))
     }
 
     pub fn json(&self) -> &str {
