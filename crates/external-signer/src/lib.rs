@@ -5,6 +5,7 @@ mod endpoint;
 mod keys;
 mod protocol;
 mod server;
+mod slices;
 
 pub use client::{SignerClient, SignerError};
 pub use endpoint::{Endpoint, Listener};

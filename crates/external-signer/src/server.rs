@@ -22,12 +22,13 @@ use tokio::{
 use tonic::{Status, body::Body, server::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::{Keys, Listener, protocol::*};
+use crate::{Keys, Listener, protocol::*, slices::Slices};
 
 /// Claims are about a kilobyte, and no HTTP server takes a token this large in a header.
 const LARGEST_REQUEST: usize = 256 * 1024;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
+static SLICES: LazyLock<Slices> = LazyLock::new(Slices::default);
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Calls to the signer, by method and gRPC status.";
     metrics::counters("sa_controller_manager_signer_requests_total", help, &["method", "code"])
@@ -160,14 +161,15 @@ async fn sign(
     {
         return Err(Status::invalid_argument("claims must be one unpadded base64url segment"));
     }
-    sa_runtime::offload_if(keys.signing.is_slow(), move || {
+    let is_slow = keys.signing.is_slow();
+    let reply = move || {
         let signature = keys
             .signing
             .sign(&keys.header, &claims)
             .map_err(|error| Status::internal(error.to_string()))?;
         Ok(SignResponse { header: keys.header.clone(), signature })
-    })
-    .await
+    };
+    if is_slow { sa_runtime::offload(reply).await } else { SLICES.run(reply).await }
 }
 
 fn export_keys(keys: watch::Receiver<Arc<Keys>>) {

@@ -19,14 +19,8 @@ pub async fn for_each<T, R, Work: Future<Output = Result<R, Error>>>(
     Ok(())
 }
 
-/// Runs `work` on another thread if it is `slow` enough to hold up this one.
-pub async fn offload_if<T: Send + 'static>(
-    slow: bool,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    if !slow {
-        return work();
-    }
+/// Runs `work` on another thread, for work that is slow enough to hold up this one.
+pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(result) => result,
         Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,

@@ -19,7 +19,7 @@ mod resource;
 pub mod server;
 pub mod throttle;
 
-pub use concurrency::{for_each, offload_if};
+pub use concurrency::{for_each, offload};
 pub use error::{Error, Status};
 pub use resource::{Collection, Key, Resource};
 
