@@ -25,7 +25,8 @@ use crate::{
     output::{self, Progress, count},
 };
 
-const NO_REVOKING: &str = "it works under the current key; to revoke it, delete the Secret";
+const NO_REVOKING: &str = "it works under the current key (a new key takes up to 15 s to be noticed); \
+    to revoke it, delete the Secret";
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").args(["names", "dead", "key_id"]).required(true).multiple(true))]
