@@ -9,6 +9,10 @@ mod output;
 mod reload;
 mod service;
 
+// The C library's allocator takes a seventh of the CPU time of a deletion.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }
