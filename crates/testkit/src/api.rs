@@ -1,5 +1,7 @@
 //! A blocking client for the API server, on plain JSON.
 
+mod load;
+
 use std::{
     io::{BufRead, BufReader},
     sync::{
@@ -8,6 +10,7 @@ use std::{
     },
 };
 
+pub use load::Load;
 use reqwest::{
     Certificate, Method,
     blocking::{Client, RequestBuilder, Response},
@@ -42,6 +45,7 @@ impl Kind {
 #[derive(Clone)]
 pub struct Api {
     http: Client,
+    ca: Certificate,
     server: String,
     token: String,
     sent: Arc<AtomicUsize>,
@@ -51,13 +55,14 @@ impl Api {
     pub fn new(server: &str, ca: &str, token: &str) -> Self {
         let ca = Certificate::from_pem(ca.as_bytes()).expect("a PEM certificate");
         let http = Client::builder()
-            .tls_certs_only([ca])
+            .tls_certs_only([ca.clone()])
             .no_proxy()
             .http1_only()
             .timeout(None)
             .user_agent("testkit");
         Self {
             http: http.build().expect("an HTTP client"),
+            ca,
             server: server.into(),
             token: token.into(),
             sent: Arc::default(),
@@ -77,22 +82,16 @@ impl Api {
             .send()
     }
 
-    /// A write that must succeed, at the least cost to this process.
-    #[track_caller]
-    pub fn write_blindly(&self, method: &str, path: &str, body: &str) {
-        let mut reply = self.prepare(method, path, body.into()).send().expect("a reply");
-        assert!(reply.status().is_success(), "{method} {path}: {:?}", reply.text());
-        reply.copy_to(&mut std::io::sink()).expect("a reply");
+    fn prepare(&self, method: &str, path: &str, body: String) -> RequestBuilder {
+        let verb = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
+        let request = self.http.request(verb, self.url_of_request(path)).bearer_auth(&self.token);
+        request.header("content-type", content_type(method)).body(body)
     }
 
-    fn prepare(&self, method: &str, path: &str, body: String) -> RequestBuilder {
+    /// Counts the request too.
+    fn url_of_request(&self, path: &str) -> String {
         self.sent.fetch_add(1, Ordering::Relaxed);
-        let content_type =
-            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let method = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
-        let request =
-            self.http.request(method, format!("{}{path}", self.server)).bearer_auth(&self.token);
-        request.header("content-type", content_type).body(body)
+        format!("{}{path}", self.server)
     }
 
     /// The status code and body. The code is 0 if there was no reply.
@@ -194,20 +193,28 @@ impl Api {
         namespace: &str,
         query: &str,
     ) -> impl Iterator<Item = Value> + use<> {
-        let lines = BufReader::new(
-            self.watch_request(kind, namespace, query, &self.cached_version(kind))
-                .send()
-                .expect("a watch"),
-        )
-        .lines();
-        lines.map_while(|line| serde_json::from_str(&line.ok()?).ok())
+        self.watch_lines(kind, namespace, query).map_while(|line| serde_json::from_str(&line).ok())
     }
 
-    /// The same across the cluster and from `version`, undecoded and with metadata alone.
+    /// The same, undecoded.
+    pub fn watch_lines(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        query: &str,
+    ) -> impl Iterator<Item = String> + use<> {
+        let request = self.watch_request(kind, namespace, query, &self.cached_version(kind));
+        BufReader::new(request.send().expect("a watch")).lines().map_while(Result::ok)
+    }
+
+    /// The same across the cluster and from `version`, as protobuf and with metadata alone.
     pub fn watch_metadata(&self, kind: Kind, query: &str, version: &str) -> Response {
         let request = self.watch_request(kind, "", &format!("{query}&timeoutSeconds=300"), version);
         request
-            .header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+            .header(
+                "accept",
+                "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            )
             .send()
             .expect("a watch")
     }
@@ -234,4 +241,8 @@ impl Api {
             format!("{}?watch=true&resourceVersion={version}&{query}", kind.path(namespace, ""));
         self.prepare("GET", &path, String::new())
     }
+}
+
+fn content_type(method: &str) -> &'static str {
+    if method == "PATCH" { "application/merge-patch+json" } else { "application/json" }
 }

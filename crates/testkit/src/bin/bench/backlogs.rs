@@ -1,4 +1,4 @@
-//! Piles of work, from the start of the process, and single Secrets.
+//! Piles of work, from the start of the process.
 
 use std::time::{Duration, Instant};
 
@@ -11,11 +11,13 @@ use sa_testkit::{
     proxy::DelayLine,
     stock,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
+    countdown::Countdown,
     fixtures::*,
-    report::{Goal, Report, median},
+    latency::Stopwatch,
+    report::{Goal, Report},
     trial::*,
 };
 
@@ -23,6 +25,8 @@ const SHAPE: (usize, usize) = (40, 100);
 const TOKENS: usize = SHAPE.0 * SHAPE.1;
 /// As many as our controllers have in flight.
 const CEILING_WRITERS: usize = 32;
+/// Fills and deletions are close to their targets, so noise must be averaged over more runs.
+const RUNS_FACTOR: usize = 3;
 
 fn empty_secrets() -> Fixture {
     Fixture::new(|plane| {
@@ -54,7 +58,7 @@ fn fill(
 
 pub fn tokens(report: &Report) {
     let (fixture, name, targets) = (empty_secrets(), "4,000 empty Secrets", Some([2., 3.5]));
-    for who in report.turns(WITH_CEILING) {
+    for who in (0..RUNS_FACTOR).flat_map(|_| report.turns(WITH_CEILING)) {
         let plane = fixture.fresh();
         if who == Contender::Ceiling {
             let ready_made = Vec::from_iter(
@@ -68,9 +72,7 @@ pub fn tokens(report: &Report) {
                 Countdown::start(plane, SECRETS, ONLY_TOKENS, "MODIFIED", TOKENS),
                 Meter::start(plane, None),
             );
-            in_parallel(CEILING_WRITERS, TOKENS, |index| {
-                plane.api.write_blindly("PUT", &ready_made[index].0, &ready_made[index].1)
-            });
+            plane.api.load(CEILING_WRITERS).send("PUT", ready_made);
             meter.record(report, name, (who, None), (TOKENS, filled.end()), targets);
             continue;
         }
@@ -82,13 +84,12 @@ pub fn tokens(report: &Report) {
             Countdown::start(plane, SECRETS, ONLY_TOKENS, "DELETED", TOKENS),
             Meter::start(plane, Some(&process)),
         );
-        in_parallel(WRITERS, TOKENS, |index| {
-            plane.api.write_blindly(
-                "DELETE",
-                &ACCOUNTS.path(&namespace(index / SHAPE.1), &format!("a{}", index % SHAPE.1)),
-                "",
-            );
-        });
+        let account =
+            |index| ACCOUNTS.path(&namespace(index / SHAPE.1), &format!("a{}", index % SHAPE.1));
+        plane
+            .api
+            .load(WRITERS)
+            .send("DELETE", (0..TOKENS).map(|index| (account(index), String::new())));
         meter.record(
             report,
             "Their accounts deleted",
@@ -97,13 +98,6 @@ pub fn tokens(report: &Report) {
             Some([1., 3.]),
         );
         assert_filled(plane, 0, "");
-        plane.api_server(await_quiet);
-        report.record(
-            "One Secret at a time: created to filled, ms",
-            Goal::Lower(Some(2.)),
-            who,
-            median(latencies(plane, 300)),
-        );
     }
 
     let plane = fixture.fresh();
@@ -117,37 +111,6 @@ pub fn tokens(report: &Report) {
         Contender::Stock,
         rate,
     );
-}
-
-fn as_filled(plane: &ControlPlane, secret: Value) -> (String, String) {
-    let namespace = text(&secret["metadata"]["namespace"]).to_owned();
-    let data = json!({ "token": encode("x".repeat(950)), "ca.crt": encode(plane.authority.pem()), "namespace": encode(&namespace) });
-    let metadata = json!({ "managedFields": null, "annotations": { ACCOUNT_UID: uid(&secret) } });
-    (
-        SECRETS.path(&namespace, name(&secret)),
-        merged(secret, json!({ "metadata": metadata, "data": data })).to_string(),
-    )
-}
-
-/// From the watch event for a Secret's creation to the one for its token.
-fn latencies(plane: &ControlPlane, count: usize) -> Vec<f64> {
-    let (events, (arrivals, arrived)) =
-        (plane.api.watch(SECRETS, "default", ""), std::sync::mpsc::channel());
-    std::thread::spawn(move || {
-        events.map(|_| Instant::now()).try_for_each(|time| arrivals.send(time))
-    });
-    let sample = |_| {
-        plane.api.create(
-            SECRETS,
-            "default",
-            &token_secret(&format!("s{}", fastrand::u64(..)), "default"),
-        );
-        let [created, filled] =
-            [(); 2].map(|()| arrived.recv_timeout(Duration::from_secs(60)).expect("a watch event"));
-        std::thread::sleep(Duration::from_millis(3));
-        milliseconds(filled - created)
-    };
-    (0..count).map(sample).collect()
 }
 
 pub fn namespaces(report: &Report) {
@@ -167,10 +130,11 @@ pub fn namespaces(report: &Report) {
         let meter = Meter::start(plane, None);
         let process = (who != Contender::Ceiling).then(start);
         if process.is_none() {
-            in_parallel(CEILING_WRITERS, 2 * COUNT, |index| {
+            let write = |index: usize| {
                 let (kind, body) = &ready_made[index % 2];
-                plane.api.write_blindly("POST", &kind.path(&namespace(index / 2), ""), body);
-            });
+                (kind.path(&namespace(index / 2), ""), body.clone())
+            };
+            plane.api.load(CEILING_WRITERS).send("POST", (0..2 * COUNT).map(write));
         }
         meter.record(
             report,
@@ -204,7 +168,7 @@ pub fn namespaces(report: &Report) {
 
 fn fill_one(plane: &ControlPlane) {
     plane.api.wait_for(ACCOUNTS, "default", "default", |_| true);
-    latencies(plane, 1);
+    Stopwatch::start(plane).time_a_fill();
 }
 
 pub fn variants(report: &Report) {
@@ -244,7 +208,7 @@ pub fn variants(report: &Report) {
             "A new Secret's wait behind that backlog, ms",
             Goal::Lower(None),
             who,
-            latencies(plane, 1)[0],
+            Stopwatch::start(plane).time_a_fill(),
         );
     }
 }

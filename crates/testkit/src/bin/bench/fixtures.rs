@@ -15,6 +15,9 @@ use serde_json::{Value, json};
 use crate::trial::{await_quiet, in_parallel};
 
 pub const WRITERS: usize = 16;
+/// An account like ours. An administrator's requests would skip RBAC and API Priority and Fairness,
+/// which no real controller's do.
+pub const STOCK_ACCOUNT: &str = "stock-controllers";
 
 pub struct Fixture(ControlPlane);
 
@@ -48,6 +51,13 @@ impl Deref for Fixture {
 
 pub fn cluster(options: Options) -> ControlPlane {
     let plane = ControlPlane::start(options);
+    plane.api.create(ACCOUNTS, "kube-system", &named(STOCK_ACCOUNT));
+    let binding = json!({
+        "metadata": { "name": STOCK_ACCOUNT },
+        "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" },
+        "subjects": [{ "kind": "ServiceAccount", "namespace": "kube-system", "name": STOCK_ACCOUNT }],
+    });
+    plane.api.create(Kind("rbac.authorization.k8s.io/v1", "clusterrolebindings"), "", &binding);
     plane.install_rbac(&tools::chart_rbac());
     plane
 }
@@ -108,4 +118,15 @@ pub fn assert_filled(plane: &ControlPlane, count: usize, ca: &str) {
         );
         assert!(index % 100 != 0 || plane.api.identity(&token).is_some());
     }
+}
+
+/// The path and body of a write that fills an empty Secret, with a token that nobody signed.
+pub fn as_filled(plane: &ControlPlane, secret: Value) -> (String, String) {
+    let namespace = text(&secret["metadata"]["namespace"]).to_owned();
+    let data = json!({ "token": encode("x".repeat(950)), "ca.crt": encode(plane.authority.pem()), "namespace": encode(&namespace) });
+    let metadata = json!({ "managedFields": null, "annotations": { ACCOUNT_UID: uid(&secret) } });
+    (
+        SECRETS.path(&namespace, name(&secret)),
+        merged(secret, json!({ "metadata": metadata, "data": data })).to_string(),
+    )
 }

@@ -13,6 +13,7 @@ use sa_testkit::{
 use serde_json::{Value, json};
 
 use crate::{
+    countdown::Countdown,
     fixtures::*,
     report::{Goal, Report},
     trial::*,
@@ -110,15 +111,12 @@ pub fn settled(report: &Report) {
         );
 
         let before = process.cpu_time();
-        in_parallel(WRITERS, 3000, |index| {
+        let patch = |index: usize| {
             let path =
                 [PODS, SECRETS, CONFIG_MAPS][index % 3].path(&namespace(index / 3), "other0");
-            plane.api.write_blindly(
-                "PATCH",
-                &path,
-                &labelled(json!({ "churn": "yes" })).to_string(),
-            );
-        });
+            (path, labelled(json!({ "churn": "yes" })).to_string())
+        };
+        plane.api.load(WRITERS).send("PATCH", (0..3000).map(patch));
         report.record(
             "3,000 unrelated objects change: CPU, ms",
             Goal::Lower(None),

@@ -3,8 +3,10 @@
 
 mod backlogs;
 mod chart;
+mod countdown;
 mod fixtures;
 mod large;
+mod latency;
 mod recovery;
 mod report;
 mod scale;
@@ -18,8 +20,9 @@ use report::Report;
 
 type Scenario = fn(&Report);
 
-const SCENARIOS: [(&str, Scenario); 10] = [
+const SCENARIOS: [(&str, Scenario); 11] = [
     ("tokens", backlogs::tokens),
+    ("latency", latency::one_at_a_time),
     ("namespaces", backlogs::namespaces),
     ("variants", backlogs::variants),
     ("one-account", backlogs::one_account),
@@ -36,7 +39,7 @@ struct Flags {
     /// The scenarios to run. [default: all]
     #[arg(value_parser = SCENARIOS.map(|(name, _)| name))]
     scenarios: Vec<String>,
-    /// Runs of each contender, of which the median is taken.
+    /// Runs of each contender, of which the median is taken. `tokens` takes three times as many.
     #[arg(long, default_value_t = 3)]
     runs: usize,
     /// Where to draw the headline ratios, as SVG.

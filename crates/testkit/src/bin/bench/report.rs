@@ -63,7 +63,7 @@ impl Report {
 
     pub fn tables(&self) -> String {
         let mut compared = String::from(
-            "| Measure | Stock | Ours | Ratio | Target | Ceiling |\n|---|--:|--:|--:|--:|--:|\n",
+            "| Measure | Stock | Ours | Ratio | By run | Target | Ceiling |\n|---|--:|--:|--:|--:|--:|--:|\n",
         );
         let mut alone = String::from("| Measure | Ours | Target |\n|---|--:|--:|\n");
         for row in self.rows.lock().iter() {
@@ -74,21 +74,23 @@ impl Report {
                     alone += &format!(
                         "| {} | {ours} | {} |\n",
                         row.name,
-                        limit.map(|limit| format!("under {limit}")).unwrap_or_default()
+                        limit
+                            .map(|limit| format!(
+                                "under {limit}{}",
+                                mark_unless(row.medians()[1].is_some_and(|ours| ours < limit))
+                            ))
+                            .unwrap_or_default()
                     )
                 }
                 Goal::Higher(target) | Goal::Lower(target) => {
                     let ratio =
                         row.ratio().map(|ratio| format!("{}x", figure(ratio))).unwrap_or_default();
-                    let verdict = |target| {
-                        format!(
-                            "{target}x{}",
-                            if row.ratio() >= Some(target) { "" } else { ", missed" }
-                        )
-                    };
+                    let verdict =
+                        |target| format!("{target}x{}", mark_unless(row.ratio() >= Some(target)));
                     compared += &format!(
-                        "| {} | {stock} | {ours} | {ratio} | {} | {ceiling} |\n",
+                        "| {} | {stock} | {ours} | {ratio} | {} | {} | {ceiling} |\n",
                         row.name,
+                        row.spread().unwrap_or_default(),
                         target.map(verdict).unwrap_or_default()
                     );
                 }
@@ -109,11 +111,27 @@ impl Row {
         self.samples.clone().map(|samples| (!samples.is_empty()).then(|| median(samples)))
     }
 
-    /// Above 1 when ours is better.
     fn ratio(&self) -> Option<f64> {
         let [stock, ours, _] = self.medians();
-        Some(if matches!(self.goal, Goal::Higher(_)) { ours? / stock? } else { stock? / ours? })
+        Some(self.compare(stock?, ours?))
     }
+
+    /// The lowest and highest ratio of a run of ours to the stock run before it.
+    fn spread(&self) -> Option<String> {
+        let [stock, ours, _] = &self.samples;
+        let ratios = stock.iter().zip(ours).map(|(stock, ours)| self.compare(*stock, *ours));
+        let (lowest, highest) = (ratios.clone().reduce(f64::min)?, ratios.reduce(f64::max)?);
+        Some(format!("{} to {}", figure(lowest), figure(highest)))
+    }
+
+    /// Above 1 when ours is better.
+    fn compare(&self, stock: f64, ours: f64) -> f64 {
+        if matches!(self.goal, Goal::Higher(_)) { ours / stock } else { stock / ours }
+    }
+}
+
+fn mark_unless(met: bool) -> &'static str {
+    if met { "" } else { ", missed" }
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {

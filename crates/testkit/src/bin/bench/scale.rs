@@ -31,16 +31,8 @@ pub fn ten_times(report: &Report) {
             for (account_name, secret) in
                 (0..5).map(|index| (format!("a{index}"), format!("t{index}")))
             {
-                plane.api.write_blindly(
-                    "POST",
-                    &ACCOUNTS.path(&namespace, ""),
-                    &account(&account_name, &[&secret]).to_string(),
-                );
-                plane.api.write_blindly(
-                    "POST",
-                    &SECRETS.path(&namespace, ""),
-                    &token_secret(&secret, &account_name).to_string(),
-                );
+                plane.api.create(ACCOUNTS, &namespace, &account(&account_name, &[&secret]));
+                plane.api.create(SECRETS, &namespace, &token_secret(&secret, &account_name));
             }
         });
         let started = Instant::now();

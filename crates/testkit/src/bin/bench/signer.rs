@@ -1,6 +1,9 @@
 //! TokenRequest through our signer, beside the API server's built-in signing.
 
-use std::time::Instant;
+use std::{
+    iter::repeat_n,
+    time::{Duration, Instant},
+};
 
 use sa_testkit::{
     ControlPlane, Controller,
@@ -19,7 +22,9 @@ use crate::{
     trial::*,
 };
 
-const REQUESTS: usize = 4000;
+const SLICES: usize = 10;
+const REQUESTS_PER_SLICE: usize = 400;
+const REQUESTS: f64 = (SLICES * REQUESTS_PER_SLICE) as f64;
 
 pub fn token_requests(report: &Report) {
     for (algorithm, key, target) in
@@ -44,30 +49,35 @@ pub fn token_requests(report: &Report) {
             plane.api.create(ACCOUNTS, "default", &named("a"));
             plane
         });
-        for who in report.turns(BOTH) {
-            let (plane, path) = (&planes[who as usize], ACCOUNTS.path("default", "a") + "/token");
+        let loads = planes.each_ref().map(|plane| {
             plane.api_server(await_quiet);
-            let (started, cpu) = (Instant::now(), signer.cpu_time());
-            in_parallel(WRITERS, REQUESTS, |_| plane.api.write_blindly("POST", &path, "{}"));
-            let rate = REQUESTS as f64 / started.elapsed().as_secs_f64();
+            plane.api.load(WRITERS)
+        });
+        let request = (ACCOUNTS.path("default", "a") + "/token", String::from("{}"));
+        for _ in 0..report.runs {
+            let cpu = signer.cpu_time();
+            let times = in_slices(SLICES, |who| {
+                let started = Instant::now();
+                loads[who as usize].send("POST", repeat_n(request.clone(), REQUESTS_PER_SLICE));
+                started.elapsed()
+            });
             report.record(
-                &format!("TokenRequest, built-in beside our signer, {algorithm}: per second"),
-                Goal::Higher(target),
-                who,
-                rate,
+                &format!("Signer's CPU per token, {algorithm}, ms"),
+                Goal::Below(Some(0.4)),
+                Contender::Ours,
+                milliseconds(signer.cpu_time() - cpu) / REQUESTS,
             );
-            if who == Contender::Ours {
-                let each = milliseconds(signer.cpu_time() - cpu) / REQUESTS as f64;
+            for (who, times) in times {
                 report.record(
-                    &format!("Signer's CPU per token, {algorithm}, ms"),
-                    Goal::Below(Some(0.4)),
+                    &format!("TokenRequest, built-in beside our signer, {algorithm}: per second"),
+                    Goal::Higher(target),
                     who,
-                    each,
+                    REQUESTS / times.iter().sum::<Duration>().as_secs_f64(),
                 );
             }
-            assert!(
-                plane.api.identity(&plane.api.request_token("default", "a", &json!({}))).is_some()
-            );
+        }
+        for ControlPlane { api, .. } in &planes {
+            assert!(api.identity(&api.request_token("default", "a", &json!({}))).is_some());
         }
     }
 }

@@ -1,18 +1,20 @@
 //! One contender's turn on a cluster, and what is measured of it.
 
 use std::{
-    io::{BufRead, BufReader},
-    thread::{self, JoinHandle},
+    thread,
     time::{Duration, Instant},
 };
 
 use sa_testkit::{
-    ControlPlane, Controller, Kind, control_plane::flag, controller::sum, process::Process, stock,
-    tools, wait,
+    ControlPlane, Controller, control_plane::flag, controller::sum, process::Process, stock, tools,
+    wait,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::report::{Goal, Report};
+use crate::{
+    fixtures::STOCK_ACCOUNT,
+    report::{Goal, Report},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
@@ -38,56 +40,17 @@ impl Contender {
         port: u16,
         flags: &'a [&'a str],
     ) -> impl FnOnce() -> Process + 'a {
-        let (ours, admin) =
-            (Controller::flags(plane, port), flag("kubeconfig", plane.admin_kubeconfig_at(port)));
+        let token = plane.api.request_token("kube-system", STOCK_ACCOUNT, &json!({}));
+        let identity = flag("kubeconfig", plane.kubeconfig(port, json!({ "token": token })));
+        let ours = Controller::flags(plane, port);
         move || match self {
             Self::Stock => {
-                stock::start(plane, &[&stock::RATE_LIMIT_LIFTED[..], &[&admin], flags].concat())
+                stock::start(plane, &[&stock::RATE_LIMIT_LIFTED[..], &[&identity], flags].concat())
             }
             _ => Process::spawn(
                 tools::product().args(ours).arg("--metrics-bind-address=127.0.0.1:0").args(flags),
             ),
         }
-    }
-}
-
-/// Counts watch events of one type in the background, and tells when the last of them came.
-pub struct Countdown(JoinHandle<Instant>);
-
-impl Countdown {
-    pub fn start(
-        plane: &ControlPlane,
-        kind: Kind,
-        query: &str,
-        event: &str,
-        mut count: usize,
-    ) -> Self {
-        let (api, query, prefix) =
-            (plane.api.clone(), query.to_owned(), format!("{{\"type\":\"{event}\""));
-        let mut events = api.watch_metadata(kind, &query, &api.cached_version(kind));
-        Self(thread::spawn(move || {
-            loop {
-                let mut last = String::new();
-                for line in BufReader::with_capacity(1 << 16, events).lines().map_while(Result::ok)
-                {
-                    count -= usize::from(line.starts_with(&prefix));
-                    if count == 0 {
-                        return Instant::now();
-                    }
-                    last = line;
-                }
-                // A busy server drops a watcher that falls behind.
-                let last: Value =
-                    serde_json::from_str(&last).expect("progress before the watch ended");
-                let version = last["object"]["metadata"]["resourceVersion"].as_str();
-                events =
-                    api.watch_metadata(kind, &query, version.expect("an event that is no error"));
-            }
-        }))
-    }
-
-    pub fn end(self) -> Instant {
-        self.0.join().expect("every event arrives")
     }
 }
 
@@ -186,6 +149,16 @@ pub fn in_parallel(threads: usize, count: usize, work: impl Fn(usize) + Sync) {
     thread::scope(|scope| {
         (0..threads).for_each(|_| drop(scope.spawn(|| std::iter::from_fn(take).for_each(&work))))
     });
+}
+
+/// One run of both contenders, cut into slices that they take in turn. A shared machine's speed
+/// drifts by a quarter within seconds, and this way it touches both alike.
+pub fn in_slices<T>(count: usize, slice: impl Fn(Contender) -> T) -> [(Contender, Vec<T>); 2] {
+    let mut results = BOTH.map(|who| (who, Vec::new()));
+    for _ in 0..count {
+        results.iter_mut().for_each(|(who, slices)| slices.push(slice(*who)));
+    }
+    results
 }
 
 /// Stops a controller so that it gives up any lease.

@@ -1,0 +1,45 @@
+//! Many writes at once from one thread, at the least cost to the cores that they share with the
+//! server.
+
+use futures::{StreamExt, stream};
+use reqwest::{Client, Method};
+use tokio::runtime::{Builder, Runtime};
+
+use super::{Api, content_type};
+
+/// Keeps its connections from one call to the next.
+pub struct Load {
+    api: Api,
+    http: Client,
+    runtime: Runtime,
+    at_once: usize,
+}
+
+impl Api {
+    pub fn load(&self, at_once: usize) -> Load {
+        let http = Client::builder().tls_certs_only([self.ca.clone()]).no_proxy().http1_only();
+        Load {
+            api: self.clone(),
+            http: http.user_agent("testkit").build().expect("an HTTP client"),
+            runtime: Builder::new_current_thread().enable_all().build().expect("a runtime"),
+            at_once,
+        }
+    }
+}
+
+impl Load {
+    /// Sends each pair of path and body. All must succeed.
+    pub fn send(&self, method: &str, writes: impl IntoIterator<Item = (String, String)>) {
+        let Self { api, http, runtime, at_once } = self;
+        let verb = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
+        let write = async |(path, body): (String, String)| {
+            let request = http.request(verb.clone(), api.url_of_request(&path));
+            let request =
+                request.bearer_auth(&api.token).header("content-type", content_type(method));
+            let reply = request.body(body).send().await.expect("a reply");
+            let (status, body) = (reply.status(), reply.bytes().await.expect("a whole reply"));
+            assert!(status.is_success(), "{method} {path}: {body:?}");
+        };
+        runtime.block_on(stream::iter(writes).for_each_concurrent(*at_once, write));
+    }
+}
