@@ -108,20 +108,17 @@ fn nothing_is_touched_until_use_has_been_tracked_and_the_secret_has_existed_for_
     let ns = cluster.namespace();
     ns.abandoned("s");
     // The API server would repair an unreadable date at once, so the proxy supplies those.
-    let (proxy, tracking) =
-        (Proxy::start(&cluster), cluster.api.get(CONFIG_MAPS, "kube-system", TRACKING).unwrap());
+    let proxy = Proxy::start(&cluster);
     let absent = json!({ "kind": "Status", "reason": "NotFound", "details": { "kind": "configmaps", "name": TRACKING } });
-    let with = |data: Value| {
-        Fault::Reply(200, json!({ "metadata": tracking["metadata"], "data": data }).to_string())
-    };
+    let with = |since: Value| cluster.tracking_reply(since);
     let flags =
         [&QUICK_CLEANER[..], &["--controllers=*,-legacy-token-tracking-controller"]].concat();
     ns.await_next_second(&ns.get(SECRETS, "s"));
     for fault in [
         Fault::Reply(404, absent.to_string()),
-        with(json!({})),
-        with(json!({ "since": "junk" })),
-        with(json!({ "since": days_ago(-1) })),
+        with(Value::Null),
+        with("junk".into()),
+        with(days_ago(-1).into()),
     ] {
         let _rule = proxy.on(|call| call.name == TRACKING, fault);
         let controller = cluster.replica(proxy.port, &flags);

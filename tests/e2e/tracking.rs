@@ -74,10 +74,10 @@ fn losing_the_race_to_create_it_changes_nothing() {
 fn a_repair_of_a_version_that_is_gone_changes_nothing() {
     let cluster = Cluster::take();
     let (proxy, controller) = cluster.proxied(&[]);
-    let stale = merged(since(&cluster, is_today), json!({ "data": { "since": "junk" } }));
+    let stale = since(&cluster, is_today);
     let is_read = |call: &Call| call.verb == "get" && call.name == TRACKING;
     cluster.settle(&controller);
-    let _reading = proxy.nth(1, is_read, Fault::Reply(200, stale.to_string()));
+    let _reading = proxy.nth(1, is_read, cluster.tracking_reply("junk".into()));
     let repair = proxy.each("update", "configmaps", Fault::None);
     cluster.api.delete(CONFIG_MAPS, "kube-system", TRACKING);
     repair.wait_for_hits(1);

@@ -22,8 +22,11 @@ pub const POD_SPEC_HOLDERS: [Resource; 6] = [
     Resource::new("batch/v1", "CronJob", "cronjobs"),
 ];
 
+/// The field number of `data`, in Secrets and ConfigMaps alike.
+pub const DATA: u32 = 2;
 pub const JWKS_PATH: &str = "/openid/v1/jwks";
 pub const TOKEN_SECRET_TYPE: &str = "kubernetes.io/service-account-token";
+pub const ACCOUNT_ANNOTATION: &str = "kubernetes.io/service-account.name";
 pub const UID_ANNOTATION: &str = "kubernetes.io/service-account.uid";
 /// Asks for the token with this fingerprint to be replaced. Naming the token makes a request that
 /// comes back with a backup, or with every `kubectl apply`, harmless.
@@ -31,6 +34,9 @@ pub const REISSUE_ANNOTATION: &str = "sa-controller-manager/reissue";
 /// On the Lease: the key that the leader signs with. Empty while it cannot sign, and absent if its
 /// token controller is off.
 pub const KEY_ID_ANNOTATION: &str = "sa-controller-manager/signing-key-id";
+pub const KEEP_ANNOTATION: &str = "sa-controller-manager/keep";
+pub const DESCRIPTION_ANNOTATION: &str = "kubernetes.io/description";
+pub const LAST_USED_LABEL: &str = "kubernetes.io/legacy-token-last-used";
 pub const INVALID_SINCE_LABEL: &str = "kubernetes.io/legacy-token-invalid-since";
 pub const DEFAULT_ACCOUNT: &str = "default";
 pub const ROOT_CA: &str = "kube-root-ca.crt";

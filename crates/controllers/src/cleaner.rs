@@ -15,8 +15,8 @@ use sa_policy::{
     date::DateLabel,
 };
 use sa_runtime::{
-    Error, Key,
-    object::{self, Object},
+    Draft, Error, Key,
+    object::Object,
     queue::{Lane, Next, Queue},
 };
 use tokio::time::Instant;
@@ -132,7 +132,7 @@ impl<'a> Cleaner<'a> {
         if self.judge(&cached, &usage) == Verdict::Leave {
             return Ok(());
         }
-        let Some((secret, json)) = self.context.read_live(&caches.secrets, key).await? else {
+        let Some((secret, stored)) = self.context.read_live(&caches.secrets, key).await? else {
             return Ok(());
         };
         // The read may have been slow enough for the evidence to expire.
@@ -140,9 +140,8 @@ impl<'a> Cleaner<'a> {
         let (outcome, action, note) = match self.judge(&secret, &usage) {
             Verdict::Leave => return Ok(()),
             Verdict::Mark => {
-                let mut marked = object::editable(&json)?;
-                marked["metadata"]["labels"][api::INVALID_SINCE_LABEL] =
-                    client.now().date_naive().to_string().into();
+                let mut marked = Draft::of(&stored)?;
+                marked.label(api::INVALID_SINCE_LABEL, &client.now().date_naive().to_string());
                 (
                     writer.replace(Action::MarkToken, api::SECRETS, &secret, &marked).await?,
                     "Mark",

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use sa_jwt::CaBundle;
 use sa_policy::CaDigest;
 use sa_runtime::{
@@ -49,14 +50,14 @@ impl Context {
         self.ca.borrow().as_ref().map(|ca| CaDigest(ca.digest()))
     }
 
-    /// Reads one object of a cache's kind live, as facts and as JSON.
+    /// Reads one object of a cache's kind live, as facts and whole.
     pub async fn read_live<F: Facts>(
         &self,
         cache: &Cache<F>,
         key: &Key,
-    ) -> Result<Option<(Object<F>, String)>, Error> {
-        let json = self.client.get(cache.resource(), key).await?;
-        json.map(|json| Ok((cache.read(&json)?, json))).transpose()
+    ) -> Result<Option<(Object<F>, Bytes)>, Error> {
+        let stored = self.client.get(cache.resource(), key).await?;
+        stored.map(|stored| Ok((cache.read(&stored)?, stored))).transpose()
     }
 }
 
@@ -76,7 +77,8 @@ impl Caches {
             verifier.clone(),
             Throttle::new(Duration::from_secs(1) / VERIFIED_PER_SECOND, VERIFIED_AT_ONCE),
         );
-        let read_secret = move |json: &str| SecretFacts::read_with(json, &keys, budget.allows());
+        let read_secret =
+            move |stored: &[u8]| SecretFacts::read_with(stored, &keys, budget.allows());
         Self {
             verifier,
             namespaces: Cache::new(api::NAMESPACES.all()),

@@ -1,12 +1,13 @@
 //! Gives every active namespace a `default` ServiceAccount.
 
+use prost::Message;
 use sa_policy::namespace::needs_default_account;
 use sa_runtime::{
-    Error, Key,
+    Draft, Error, Key,
     cache::Change,
+    protobuf::Fields,
     queue::{Next, Queue},
 };
-use serde_json::json;
 
 use crate::{
     DefaultAccount, api,
@@ -14,6 +15,20 @@ use crate::{
     facts::{AccountFacts, NamespaceFacts},
     writer::Action,
 };
+
+#[derive(Message)]
+struct Wire {
+    #[prost(message, repeated, tag = 3)]
+    image_pull_secrets: Vec<Reference>,
+    #[prost(bool, optional, tag = 4)]
+    automount_service_account_token: Option<bool>,
+}
+
+#[derive(Message)]
+struct Reference {
+    #[prost(string, tag = 1)]
+    name: String,
+}
 
 pub(crate) struct DefaultAccounts<'a> {
     context: &'a Context,
@@ -64,10 +79,16 @@ impl Reconciler for DefaultAccounts<'_> {
         if self.is_due(&key) {
             let DefaultAccount { automount, image_pull_secrets } =
                 &self.context.settings.default_account;
-            let pull_secrets =
-                Vec::from_iter(image_pull_secrets.iter().map(|name| json!({ "name": name })));
-            let account = json!({ "automountServiceAccountToken": automount, "imagePullSecrets": pull_secrets });
-            self.context.writer.create(Action::CreateAccount, api::ACCOUNTS, &key, account).await?;
+            let references = image_pull_secrets.iter().map(|name| Reference { name: name.clone() });
+            let wire = Wire {
+                image_pull_secrets: references.collect(),
+                automount_service_account_token: *automount,
+            };
+            let account = Draft::new(key.name(), Fields::of(&wire));
+            self.context
+                .writer
+                .create(Action::CreateAccount, api::ACCOUNTS, &key, &account)
+                .await?;
         }
         Ok(Next::Done)
     }

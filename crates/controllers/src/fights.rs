@@ -8,9 +8,7 @@ use std::{
 use chrono::Utc;
 use parking_lot::Mutex;
 use sa_policy::{Reason, Time, fight::Reverts};
-use sa_runtime::{Key, Resource, object::Text, throttle::Throttle};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use sa_runtime::{Key, Resource, managers, throttle::Throttle};
 
 use crate::{
     metrics::FIGHTS,
@@ -60,12 +58,12 @@ impl Fights {
         remaining.or_else(|| (!self.trickle.allows()).then_some(Duration::from_secs(10)))
     }
 
-    /// If the object is fought over, names whoever wrote the CA in `json`, its current state.
-    pub fn report(&self, writer: &Writer, subject: Subject, json: &str) {
+    /// If the object is fought over, names whoever wrote the CA in `stored`, its current state.
+    pub fn report(&self, writer: &Writer, subject: Subject, stored: &[u8]) {
         if self.paused_until(subject.resource, &subject.key).is_none() {
             return;
         }
-        let rival = ca_writer(json).unwrap_or_else(|| "unknown".into());
+        let rival = ca_writer(stored).unwrap_or_else(|| "unknown".into());
         let mut rivals = self.rivals.lock();
         if rivals.len() < MOST_NAMED_RIVALS {
             rivals.insert(rival.clone());
@@ -84,19 +82,7 @@ impl Fights {
 }
 
 /// The field manager, other than us, that is likeliest to have written an object's `ca.crt`.
-pub fn ca_writer(json: &str) -> Option<String> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-    struct Wire<'a> {
-        metadata: Option<Box<Self>>,
-        managed_fields: Option<Vec<Self>>,
-        manager: Option<Text<'a>>,
-        fields_v1: Option<&'a RawValue>,
-    }
-    let entries = serde_json::from_str::<Wire<'_>>(json).ok()?.metadata?.managed_fields?;
-    let owns_ca = |entry: &Wire<'_>| {
-        entry.fields_v1.is_some_and(|fields| fields.get().contains("\"f:ca.crt\""))
-    };
-    let others = entries.into_iter().filter(|entry| entry.manager.as_deref() != Some(crate::NAME));
-    Some(others.max_by_key(owns_ca)?.manager?.to_string())
+pub fn ca_writer(object: &[u8]) -> Option<String> {
+    let others = managers(object).ok()?.into_iter().filter(|(manager, _)| manager != crate::NAME);
+    Some(others.max_by_key(|(_, owned)| owned.contains("\"f:ca.crt\""))?.0)
 }

@@ -1,5 +1,6 @@
 //! Judges one token that someone holds, legacy or bound, without using it.
 
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use sa_jwt::{Bound, BoundClaims, Claims, Jws, Payload};
 use sa_policy::{
@@ -97,9 +98,9 @@ impl Reader<'_> {
         let account = self
             .read(api::ACCOUNTS, &claims.namespace, &claims.account, Some(&claims.account_uid))
             .await;
-        let account = account.map(|(json, _)| AccountFacts::read(&json)).transpose()?;
+        let account = account.map(|(stored, _)| AccountFacts::read(&stored)).transpose()?;
         let home = self.read(api::SECRETS, &claims.namespace, &claims.secret, None).await;
-        let home = home.map(|(json, _)| SecretFacts::read(&json)).transpose()?;
+        let home = home.map(|(stored, _)| SecretFacts::read(&stored)).transpose()?;
         Ok(Box::new(move |signature| {
             let home = home.as_ref().map(|home| home.facts.as_home_of(Some(&signed)));
             health::of_legacy(
@@ -151,18 +152,18 @@ impl Reader<'_> {
         namespace: &str,
         name: &str,
         uid: Option<&str>,
-    ) -> Found<(String, Anchor)> {
+    ) -> Found<(Bytes, Anchor)> {
         let read = async {
             let key = Key::addressable(namespace, name)
                 .filter(|_| namespace.is_empty() == (resource == api::NODES));
             let (Some(client), Some(key)) = (self.cluster, key) else { return Ok(None) };
-            let Some(json) = client.get(resource, &key).await? else { return Ok(None) };
-            let meta = Meta::of(&json)?;
+            let Some(stored) = client.get(resource, &key).await? else { return Ok(None) };
+            let meta = Meta::of(&stored)?;
             let anchor = Anchor {
                 same_uid: uid.is_none_or(|uid| *uid == *meta.uid),
                 deleted: meta.deleted(),
             };
-            Ok::<_, Error>(Some((json, anchor)))
+            Ok::<_, Error>(Some((stored, anchor)))
         };
         let found = read.await.map_or_else(
             |error| {

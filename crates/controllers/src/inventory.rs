@@ -136,10 +136,10 @@ impl Reconciler for Inventory<'_> {
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {
         let Context { caches, client, writer, .. } = self.context;
         if caches.secrets.get(&key).is_some_and(|secret| self.needs_probe(&secret))
-            && let Some((live, json)) = self.context.read_live(&caches.secrets, &key).await?
+            && let Some((live, stored)) = self.context.read_live(&caches.secrets, &key).await?
             && let Some(signed) = &live.facts.signed
         {
-            caches.verifier.ask(client, &token_in(&json)?, signed).await?;
+            caches.verifier.ask(client, &token_in(&stored)?, signed).await?;
             self.tokens.consider(key.clone(), Seen::Watched);
         }
         if let Some(secret) = caches.secrets.get(&key) {

@@ -90,9 +90,9 @@ impl Permission {
             } }),
         };
         let reply = client
-            .call(Request::new(Method::POST, ACCESS_REVIEWS.path(""), &json!({ "spec": spec }))?)
+            .call(Request::json(Method::POST, ACCESS_REVIEWS.path(""), &json!({ "spec": spec }))?)
             .await?;
-        Ok(serde_json::from_str::<Value>(&reply)?["status"]["allowed"] == true)
+        Ok(serde_json::from_slice::<Value>(&reply)?["status"]["allowed"] == true)
     }
 }
 

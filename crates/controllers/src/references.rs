@@ -7,16 +7,15 @@ use std::collections::{BTreeMap, HashMap};
 use parking_lot::Mutex;
 use sa_policy::Uid;
 use sa_runtime::{
-    Error, Key,
+    Draft, Error, Key,
     cache::Change,
-    object,
     queue::{Next, Queue},
 };
 
 use crate::{
     api,
     context::{Context, Reconciler},
-    facts::{AccountFacts, SecretFacts},
+    facts::{AccountFacts, SecretFacts, unlist_secrets},
     writer::Action,
 };
 
@@ -87,7 +86,7 @@ impl<'a> References<'a> {
 
     async fn remove(&self, key: &Key, batch: &Deleted) -> Result<(), Error> {
         let Context { writer, caches, client, .. } = self.context;
-        let Some((account, json)) = self.context.read_live(&caches.accounts, key).await? else {
+        let Some((account, stored)) = self.context.read_live(&caches.accounts, key).await? else {
             return Ok(());
         };
         let mut gone = Vec::new();
@@ -100,10 +99,8 @@ impl<'a> References<'a> {
         if gone.is_empty() {
             return Ok(());
         }
-        let mut edited = object::editable(&json)?;
-        if let Some(secrets) = edited["secrets"].as_array_mut() {
-            secrets.retain(|reference| !gone.iter().any(|name| reference["name"] == **name));
-        }
+        let mut edited = Draft::of(&stored)?;
+        unlist_secrets(&mut edited, &gone);
         writer.replace(Action::RemoveReferences, api::ACCOUNTS, &account, &edited).await?.or_retry()
     }
 }

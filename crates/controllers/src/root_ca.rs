@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use sa_policy::namespace::{Publication, decide_root_ca};
 use sa_runtime::{
-    Error, Key,
+    Draft, Error, Key,
     cache::Change,
-    object::{self, Object},
+    object::Object,
+    protobuf::Fields,
     queue::{Next, Queue},
 };
-use serde_json::{Value, json};
 
 use crate::{
     api,
@@ -69,9 +69,8 @@ impl<'a> RootCa<'a> {
         let cached = caches.root_cas.get(key);
         match (self.verdict(key, cached.as_deref()), cached) {
             (Publication::Create, _) => {
-                writer
-                    .create(Action::PublishCa, api::CONFIG_MAPS, key, self.with_ca(json!({})))
-                    .await?;
+                let published = self.with_ca(Draft::new(key.name(), Fields::default()), false);
+                writer.create(Action::PublishCa, api::CONFIG_MAPS, key, &published).await?;
             }
             (Publication::Refuse(reason), Some(cached)) => {
                 let note = "This ConfigMap is immutable and does not hold the cluster's CA. \
@@ -95,21 +94,22 @@ impl<'a> RootCa<'a> {
     async fn repair(&self, key: &Key) -> Result<(), Error> {
         let Context { writer, caches, fights, .. } = self.context;
         let live = self.context.read_live(&caches.root_cas, key).await?;
-        let Some((live, json)) =
+        let Some((live, stored)) =
             live.filter(|(live, _)| self.verdict(key, Some(live)) == Publication::Repair)
         else {
             return Ok(());
         };
-        fights.report(writer, Subject::new(api::CONFIG_MAPS, &live), &json);
-        let repaired = self.with_ca(object::editable(&json)?);
+        fights.report(writer, Subject::new(api::CONFIG_MAPS, &live), &stored);
+        let repaired = self.with_ca(Draft::of(&stored)?, live.facts.0.immutable);
         writer.replace(Action::PublishCa, api::CONFIG_MAPS, &live, &repaired).await?.or_retry()
     }
 
-    fn with_ca(&self, mut config_map: Value) -> Value {
-        config_map["metadata"]["annotations"]["kubernetes.io/description"] = DESCRIPTION.into();
+    fn with_ca(&self, mut config_map: Draft, immutable: bool) -> Draft {
+        config_map.annotate(api::DESCRIPTION_ANNOTATION, Some(DESCRIPTION));
         // Its data already counts as equal, and may not change by a byte.
-        if let Some(ca) = self.context.ca().filter(|_| config_map["immutable"] != true) {
-            config_map["data"] = json!({ "ca.crt": ca.text() });
+        if let Some(ca) = self.context.ca().filter(|_| !immutable) {
+            config_map.fields.retain(api::DATA, |_| false);
+            config_map.fields.set_entry(api::DATA, "ca.crt", Some(ca.text()));
         }
         config_map
     }

@@ -17,7 +17,7 @@ use signatures::Signatures;
 
 use crate::{
     api,
-    facts::{AccountFacts, SecretFacts, TrackingFacts, pod_spec},
+    facts::{AccountFacts, SecretFacts, TrackingFacts, is_token_secret, pod_spec},
     verifier::{Review, Verifier},
 };
 
@@ -129,9 +129,9 @@ impl Scan<'_> {
         let Scope { namespace, selector, names } = self.scope;
         let (verifier, secrets, progress) = (&self.verifier, &mut self.secrets, self.progress);
         let mut signatures = Signatures::default();
-        let mut keep = |json: &str| {
-            let secret = SecretFacts::read_with(json, verifier, true)?;
-            signatures.keep_if_in_doubt(&secret, json, verifier)?;
+        let mut keep = |stored: &[u8]| {
+            let secret = SecretFacts::read_with(stored, verifier, true)?;
+            signatures.keep_if_in_doubt(&secret, stored, verifier)?;
             secrets.push(secret);
             progress("token Secrets", secrets.len(), None);
             Ok(())
@@ -146,12 +146,8 @@ impl Scan<'_> {
                 .await?;
         }
         for key in names.iter().map(|name| Key::new(namespace, name)).collect::<BTreeSet<_>>() {
-            let json = self.client.get(api::SECRETS, &key).await?;
-            let is_token = |json: &String| {
-                serde_json::from_str::<serde_json::Value>(json)
-                    .is_ok_and(|secret| secret["type"] == api::TOKEN_SECRET_TYPE)
-            };
-            keep(&json.filter(is_token).ok_or_else(|| {
+            let stored = self.client.get(api::SECRETS, &key).await?;
+            keep(&stored.filter(|stored| is_token_secret(stored)).ok_or_else(|| {
                 Error::Other(format!("there is no token Secret {key}; check the name and -n"))
             })?)?;
         }
@@ -161,8 +157,8 @@ impl Scan<'_> {
 
     async fn read_accounts(&mut self) {
         let (accounts, progress) = (&mut self.accounts, self.progress);
-        let keep = |json: &str| {
-            let account = AccountFacts::read(json)?;
+        let keep = |stored: &[u8]| {
+            let account = AccountFacts::read(stored)?;
             accounts.insert(account.key.clone(), Found::Is(account));
             progress("ServiceAccounts", accounts.len(), None);
             Ok(())
@@ -222,9 +218,10 @@ impl Scan<'_> {
         key: &Key,
         what: &str,
     ) -> Found<Object<F>> {
-        let read =
-            async { self.client.get(resource, key).await?.map(|json| F::read(&json)).transpose() }
-                .await;
+        let read = async {
+            self.client.get(resource, key).await?.map(|stored| F::read(&stored)).transpose()
+        }
+        .await;
         self.or_gap(read, what).map_or(Found::Unknown, Found::from)
     }
 

@@ -123,10 +123,10 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    async fn attempt(&self, secret: &Secret, json: Option<&str>) -> Result<Step, Error> {
+    async fn attempt(&self, secret: &Secret, stored: Option<&[u8]>) -> Result<Step, Error> {
         match self.judge(secret).await? {
             (Verdict::Update(update), Some(account)) => {
-                self.update(secret, json, &account, update).await
+                self.update(secret, stored, &account, update).await
             }
             (Verdict::Wait { reason, deadline }, _) => Ok(self.wait(secret, reason, deadline)),
             (Verdict::Delete(reason), _) => self.delete(secret, reason).await,
@@ -137,7 +137,7 @@ impl<'a> Tokens<'a> {
     async fn update(
         &self,
         secret: &Secret,
-        json: Option<&str>,
+        stored: Option<&[u8]>,
         account: &Account,
         update: Update,
     ) -> Result<Step, Error> {
@@ -150,14 +150,14 @@ impl<'a> Tokens<'a> {
             // Every Secret is reconsidered when that changes.
             Signer::Unchecked => return Ok(Step::Finished(Next::Done)),
         };
-        let Some(json) = json else {
+        let Some(stored) = stored else {
             return Ok(match fights.pause(api::SECRETS, &secret.key).filter(|_| !update.token) {
                 Some(pause) => Step::Finished(Next::After(pause)),
                 None => Step::ReadLive,
             });
         };
         if !update.token {
-            fights.report(writer, Subject::new(api::SECRETS, secret), json);
+            fights.report(writer, Subject::new(api::SECRETS, secret), stored);
         }
         let claims = LegacyClaims {
             namespace: secret.key.namespace(),
@@ -171,9 +171,14 @@ impl<'a> Tokens<'a> {
             None => None,
         };
         let ca = self.context.ca();
-        let Some(edited) =
-            Edit { update, token, ca: ca.as_deref(), account_uid: &account.uid }.apply(json)?
-        else {
+        let edit = Edit {
+            update,
+            token,
+            ca: ca.as_deref(),
+            namespace: secret.key.namespace(),
+            account_uid: &account.uid,
+        };
+        let Some(edited) = edit.apply(stored)? else {
             return Ok(self.wait(secret, Reason::TooLarge, None));
         };
         let action = if update.token { Action::IssueToken } else { Action::UpdateSecret };
@@ -244,17 +249,17 @@ impl Reconciler for Tokens<'_> {
             return Ok(Next::Done);
         };
         let mut step =
-            self.attempt(&cached, cached.facts.body.as_ref().map(|body| body.json())).await?;
+            self.attempt(&cached, cached.facts.body.as_ref().map(|body| body.bytes())).await?;
         if let Step::ReadLive = step {
             // If it is gone or replaced, the watch will say so.
             let live = self.context.read_live(secrets, &key).await?;
-            let Some((mut live, json)) = live.filter(|(live, _)| live.uid == cached.uid) else {
+            let Some((mut live, stored)) = live.filter(|(live, _)| live.uid == cached.uid) else {
                 return Ok(Next::Done);
             };
             if live.facts.account == cached.facts.account {
                 live.facts.inherit(&cached.facts);
             }
-            step = self.attempt(&live, Some(&json)).await?;
+            step = self.attempt(&live, Some(&stored)).await?;
         }
         match step {
             Step::Finished(next) => Ok(next),

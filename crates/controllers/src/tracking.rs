@@ -4,12 +4,11 @@
 
 use sa_policy::tracking::{Verdict, decide};
 use sa_runtime::{
-    Error, Key,
+    Draft, Error, Key,
     cache::Change,
-    object,
+    protobuf::Fields,
     queue::{Next, Queue},
 };
-use serde_json::json;
 
 use crate::{
     api,
@@ -53,20 +52,26 @@ impl Reconciler for Tracking<'_> {
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {
         let Context { writer, caches, client, .. } = self.context;
         let live = self.context.read_live(&caches.tracking, &key).await?;
-        let today = client.now().date_naive().to_string();
+        let since_today = |mut config_map: Draft| {
+            config_map.fields.set_entry(
+                api::DATA,
+                "since",
+                Some(&client.now().date_naive().to_string()),
+            );
+            config_map
+        };
         match (decide(live.as_ref().map(|(live, _)| live.facts.0)), live) {
             (Verdict::Leave, _) => {}
-            (Verdict::Repair, Some((live, json))) => {
-                let mut repaired = object::editable(&json)?;
-                repaired["data"]["since"] = today.into();
+            (Verdict::Repair, Some((live, stored))) => {
+                let repaired = since_today(Draft::of(&stored)?);
                 writer
                     .replace(Action::StartTracking, api::CONFIG_MAPS, &live, &repaired)
                     .await?
                     .or_retry()?;
             }
             _ => {
-                let config_map = json!({ "data": { "since": today } });
-                writer.create(Action::StartTracking, api::CONFIG_MAPS, &key, config_map).await?;
+                let config_map = since_today(Draft::new(key.name(), Fields::default()));
+                writer.create(Action::StartTracking, api::CONFIG_MAPS, &key, &config_map).await?;
             }
         }
         Ok(Next::Done)

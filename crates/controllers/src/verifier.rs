@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use sa_jwt::{Jws, KeySet, PublicKey};
 use sa_policy::health::Signature;
@@ -132,7 +133,7 @@ impl State {
 pub async fn published_keys(client: &Client) -> Result<KeySet, Error> {
     let reply =
         client.call(Request::get(api::JWKS_PATH).accepting("application/jwk-set+json")).await;
-    Ok(answered(reply)?.and_then(|json| KeySet::parse(json.as_bytes())).unwrap_or_default())
+    Ok(answered(reply)?.and_then(|json| KeySet::parse(&json)).unwrap_or_default())
 }
 
 /// `None` if we may not ask.
@@ -167,9 +168,9 @@ pub async fn review(
 ) -> Result<Option<Review>, Error> {
     let review = json!({ "spec": { "token": token, "audiences": audiences } });
     let reply =
-        client.call(Request::new(Method::POST, api::TOKEN_REVIEWS.path(""), &review)?).await;
+        client.call(Request::json(Method::POST, api::TOKEN_REVIEWS.path(""), &review)?).await;
     let Some(json) = answered(reply)? else { return Ok(None) };
-    let status = &serde_json::from_str::<Value>(&json)?["status"];
+    let status = &serde_json::from_slice::<Value>(&json)?["status"];
     let user = status["user"]["username"].as_str().filter(|_| status["authenticated"] == true);
     Ok(Some(Review {
         user: user.map(Into::into),
@@ -178,7 +179,7 @@ pub async fn review(
 }
 
 /// A lasting refusal is an answer, if an empty one.
-fn answered(reply: Result<String, Error>) -> Result<Option<String>, Error> {
+fn answered(reply: Result<Bytes, Error>) -> Result<Option<Bytes>, Error> {
     match reply {
         Err(error) if error.is_passing() || error.code() == Some(401) => Err(error),
         reply => Ok(reply.ok()),

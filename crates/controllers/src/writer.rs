@@ -9,16 +9,18 @@ mod events;
 use std::convert::Infallible;
 
 pub(crate) use action::Action;
+use bytes::Bytes;
 use events::Events;
 pub(crate) use events::Subject;
 use sa_policy::Reason;
 use sa_runtime::{
-    Error, Key, Resource,
+    Draft, Error, Key, Resource,
     client::{Client, Method, Request},
     lease::Authority,
     object::{Meta, Object},
+    protobuf,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::RwLock;
 
 use crate::api;
@@ -52,14 +54,12 @@ impl Writer {
         action: Action,
         resource: Resource,
         key: &Key,
-        mut object: Value,
+        object: &Draft,
     ) -> Result<(), Error> {
         if self.rehearses(action, key) {
             return Ok(());
         }
-        object["metadata"]["name"] = key.name().into();
-        match self.send(Request::new(Method::POST, resource.path(key.namespace()), &object)?).await
-        {
+        match self.send(Request::create(resource, key, object)).await {
             Ok(_) => action.record(key),
             Err(error) if error.status().is_some_and(|status| status.reason == "AlreadyExists") => {
             }
@@ -75,16 +75,16 @@ impl Writer {
         action: Action,
         resource: Resource,
         read: &Object<F>,
-        edited: &Value,
+        edited: &Draft,
     ) -> Result<Outcome, Error> {
         if self.rehearses(action, &read.key) {
             return Ok(Outcome::Done(None));
         }
-        let request = Request::new(Method::PUT, resource.object_path(&read.key), edited)?;
+        let request = Request::replace(resource, &read.key, edited);
         let Some(reply) = self.send_conditional(request, resource, &read.key).await? else {
             return Ok(Outcome::Stale);
         };
-        let version = Meta::of(&reply)?.resource_version;
+        let version = Meta::of(&protobuf::unwrap(reply)?)?.resource_version;
         if *version == *read.version {
             return Err(Error::Other(
                 "the update changed nothing; is an admission webhook undoing it?".into(),
@@ -106,7 +106,7 @@ impl Writer {
         }
         let options =
             json!({ "preconditions": { "uid": *secret.uid, "resourceVersion": *secret.version } });
-        let request = Request::new(Method::DELETE, api::SECRETS.object_path(key), &options)?;
+        let request = Request::json(Method::DELETE, api::SECRETS.object_path(key), &options)?;
         let reply = self.send_conditional(request, api::SECRETS, key).await.inspect_err(|error| {
             if matches!(error, Error::Unreachable { .. }) {
                 let (namespace, name) = (key.namespace(), key.name());
@@ -151,7 +151,7 @@ impl Writer {
         request: Request,
         resource: Resource,
         key: &Key,
-    ) -> Result<Option<String>, Error> {
+    ) -> Result<Option<Bytes>, Error> {
         match self.send(request).await {
             Err(error) if error.code() == Some(409) || error.proves_absent(resource, key) => {
                 Ok(None)
@@ -160,7 +160,7 @@ impl Writer {
         }
     }
 
-    async fn send(&self, request: Request) -> Result<String, Error> {
+    async fn send(&self, request: Request) -> Result<Bytes, Error> {
         let turn = self.client.turn().await;
         let _under_way = self.gate.read().await;
         if self.dry_run || !self.authority.is_held() {
@@ -199,7 +199,8 @@ mod tests {
         let source = Source { kubeconfig: Some(file.path().into()), ..Source::default() };
         let client = Client::new(&source.load().unwrap(), "test", None).unwrap();
         let (writer, key) = (Writer::new(client, authority.clone(), false), Key::new("n", "a"));
-        let write = || writer.create(Action::CreateAccount, api::ACCOUNTS, &key, json!({}));
+        let account = Draft::new(key.name(), Default::default());
+        let write = || writer.create(Action::CreateAccount, api::ACCOUNTS, &key, &account);
 
         authority.grant_unlimited();
         assert!(matches!(write().await, Err(Error::Unreachable { .. })));

@@ -46,7 +46,7 @@ pub enum Change<'a, F> {
     Relisted,
 }
 
-type Reader<F> = Box<dyn Fn(&str) -> Result<Object<F>, Error> + Send + Sync>;
+type Reader<F> = Box<dyn Fn(&[u8]) -> Result<Object<F>, Error> + Send + Sync>;
 
 pub struct Cache<F> {
     collection: Collection,
@@ -70,7 +70,7 @@ impl<F: Facts> Cache<F> {
     /// For facts that depend on more than the object.
     pub fn with_reader(
         collection: Collection,
-        reader: impl Fn(&str) -> Result<Object<F>, Error> + Send + Sync + 'static,
+        reader: impl Fn(&[u8]) -> Result<Object<F>, Error> + Send + Sync + 'static,
     ) -> Self {
         Self {
             collection,
@@ -85,8 +85,8 @@ impl<F: Facts> Cache<F> {
         self.entries.lock().get(key).map(|entry| entry.object.clone())
     }
 
-    pub fn read(&self, json: &str) -> Result<Object<F>, Error> {
-        (self.reader)(json)
+    pub fn read(&self, object: &[u8]) -> Result<Object<F>, Error> {
+        (self.reader)(object)
     }
 
     pub fn resource(&self) -> Resource {
@@ -169,6 +169,7 @@ impl<F: Facts> Cache<F> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::object::Meta;
 
     fn relist(cache: &Cache<()>, objects: &[(&str, &str, &str)]) -> Vec<String> {
         let mut changes = Vec::new();
@@ -181,10 +182,10 @@ mod tests {
         };
         cache.begin_relist();
         for (name, uid, version) in objects {
-            let metadata =
-                serde_json::json!({"name": name, "uid": uid, "resourceVersion": version});
-            let object = <()>::read(&format!(r#"{{"metadata":{metadata}}}"#)).unwrap();
-            cache.store(object, Seen::Listed, &mut note);
+            let mut meta = Meta::default();
+            [meta.name, meta.uid, meta.resource_version] =
+                [name, uid, version].map(|text| (*text).into());
+            cache.store(meta.with(()), Seen::Listed, &mut note);
         }
         cache.end_relist("9", &mut note);
         changes

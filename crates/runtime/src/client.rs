@@ -21,7 +21,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use prometheus::{HistogramVec, IntCounterVec};
 use serde::Serialize;
-pub(crate) use stream::JsonStream;
+pub(crate) use stream::Stream;
 use tokio::{
     sync::{Semaphore, SemaphorePermit, mpsc},
     time::{Instant, timeout},
@@ -29,9 +29,9 @@ use tokio::{
 use tower::ServiceExt;
 
 use crate::{
-    Collection, Error, Key, Resource, Status,
+    Collection, Draft, Error, Key, Resource, Status,
     connection::{Connection, ConnectionError},
-    metrics,
+    metrics, protobuf,
     resource::escape,
     throttle::Throttle,
 };
@@ -45,8 +45,8 @@ const PAGE_SIZE: usize = 500;
 /// HTTP library, after its lease check, and so would a watch that must be reopened.
 const CALLS_AT_ONCE: usize = 90;
 const JSON: &str = "application/json";
-const METADATA_ONLY: &str =
-    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_ONLY: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,\
+    application/vnd.kubernetes.protobuf";
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Requests to the API server, by status code, method and host.";
@@ -62,16 +62,46 @@ pub struct Request {
     method: Method,
     path: String,
     body: Bytes,
+    content_type: &'static str,
     accept: &'static str,
 }
 
 impl Request {
+    /// Asks for JSON, as `json` does. The others ask for protobuf.
     pub fn get(path: impl Into<String>) -> Self {
-        Self { method: Method::GET, path: path.into(), body: Bytes::new(), accept: JSON }
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            body: Bytes::new(),
+            content_type: JSON,
+            accept: JSON,
+        }
     }
 
-    pub fn new(method: Method, path: String, body: &impl Serialize) -> Result<Self, Error> {
+    pub fn json(method: Method, path: String, body: &impl Serialize) -> Result<Self, Error> {
         Ok(Self { method, body: serde_json::to_vec(body)?.into(), ..Self::get(path) })
+    }
+
+    pub fn create(resource: Resource, key: &Key, object: &Draft) -> Self {
+        Self {
+            method: Method::POST,
+            path: resource.path(key.namespace()),
+            ..Self::replace(resource, key, object)
+        }
+    }
+
+    /// The object's UID and resourceVersion are the preconditions.
+    pub fn replace(resource: Resource, key: &Key, object: &Draft) -> Self {
+        Self {
+            method: Method::PUT,
+            body: protobuf::wrap(resource, object.encode()),
+            content_type: protobuf::MEDIA_TYPE,
+            ..Self::read(resource.object_path(key))
+        }
+    }
+
+    fn read(path: String) -> Self {
+        Self::get(path).accepting(protobuf::MEDIA_TYPE)
     }
 
     pub fn accepting(self, accept: &'static str) -> Self {
@@ -167,15 +197,15 @@ impl Client {
         }
     }
 
-    pub async fn call(&self, request: Request) -> Result<String, Error> {
+    pub async fn call(&self, request: Request) -> Result<Bytes, Error> {
         self.turn().await.call(request).await
     }
 
     /// A live read. `None` means that the API server itself said that there is no such object.
-    pub async fn get(&self, resource: Resource, key: &Key) -> Result<Option<String>, Error> {
-        match self.call(Request::get(resource.object_path(key))).await {
+    pub async fn get(&self, resource: Resource, key: &Key) -> Result<Option<Bytes>, Error> {
+        match self.call(Request::read(resource.object_path(key))).await {
             Err(error) if error.proves_absent(resource, key) => Ok(None),
-            reply => reply.map(Some),
+            reply => protobuf::unwrap(reply?).map(Some),
         }
     }
 
@@ -183,7 +213,7 @@ impl Client {
     pub async fn list(
         &self,
         collection: &Collection,
-        mut each: impl FnMut(&str) -> Result<(), Error>,
+        mut each: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let open = |from: &str| {
             self.stream(
@@ -213,24 +243,24 @@ impl Client {
         &self,
         path: String,
         quiet: Option<Duration>,
-    ) -> Result<JsonStream, Error> {
+    ) -> Result<Stream, Error> {
         self.obey_rate_limit().await;
-        let request = Request::get(path);
+        let request = Request::read(path);
         let summary = request.summary();
         let patience = self.1.unwrap_or(LIST_TIMEOUT);
         let body = within(patience, &summary, self.send(request, &summary)).await?;
         let chunks =
             body.into_data_stream().map_err(move |error| Error::unreachable(&summary, &error));
-        Ok(JsonStream::new(chunks.fuse().boxed(), quiet.unwrap_or_default() + patience))
+        Ok(Stream::new(chunks.fuse().boxed(), quiet.unwrap_or_default() + patience))
     }
 
     async fn send(&self, request: Request, summary: &str) -> Result<Incoming, Error> {
-        let Request { method, path, body, accept } = request;
+        let Request { method, path, body, content_type, accept } = request;
         let request = http::Request::builder()
             .method(&method)
             .uri(path)
             .header(header::ACCEPT, accept)
-            .header(header::CONTENT_TYPE, JSON)
+            .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, self.0.user_agent)
             .body(Full::new(body))
             .map_err(|error| Error::unreachable(summary, &error))?;
@@ -257,7 +287,7 @@ impl Client {
         if head.status.is_success() {
             return Ok(body);
         }
-        let mut status = Box::new(Status::read(&collect(body, summary).await?));
+        let mut status = Box::new(Status::read(collect(body, summary).await?));
         status.code = head.status.as_u16();
         let seconds = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
         status.retry_after = Duration::from_secs(seconds.unwrap_or_default());
@@ -267,12 +297,11 @@ impl Client {
 }
 
 impl Turn<'_> {
-    pub async fn call(self, request: Request) -> Result<String, Error> {
+    pub async fn call(self, request: Request) -> Result<Bytes, Error> {
         let summary = request.summary();
         let exchange =
             async { collect(self.client.send(request, &summary).await?, &summary).await };
-        let body = within(self.client.1.unwrap_or(REQUEST_TIMEOUT), &summary, exchange).await?;
-        String::from_utf8(body.into()).map_err(|_| Error::Unreadable { column: 0 })
+        within(self.client.1.unwrap_or(REQUEST_TIMEOUT), &summary, exchange).await
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::{fmt, time::Duration};
 
+use bytes::Bytes;
+use prost::Message;
 use serde::Deserialize;
 
-use crate::{Key, Resource};
+use crate::{Key, Resource, protobuf};
 
 const LONGEST_MESSAGE: usize = 600;
 
@@ -17,6 +19,12 @@ pub enum Error {
     /// Gives the position alone, since a decoder's own message quotes the value that it met.
     #[error("the API server's reply is not the expected JSON (at column {column})")]
     Unreadable { column: usize },
+    #[error(
+        "the reply is not Kubernetes' protobuf; any proxy before the API server must pass that through"
+    )]
+    NotProtobuf,
+    #[error("the API server's reply is malformed")]
+    Malformed,
     #[error("the object changed between reading and writing it")]
     Conflict,
     #[error("this process does not hold the lease")]
@@ -88,40 +96,75 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+impl From<prost::DecodeError> for Error {
+    fn from(_: prost::DecodeError) -> Self {
+        Self::Malformed
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Status {
     pub code: u16,
     pub reason: String,
     message: String,
     details: Details,
-    #[serde(skip)]
     pub(crate) retry_after: Duration,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// It comes in the format that the request asked for, and from a proxy as JSON.
+#[derive(Deserialize, Message)]
+#[prost(skip_debug)]
+#[serde(default)]
+struct Wire {
+    #[prost(string, tag = 3)]
+    message: String,
+    #[prost(string, tag = 4)]
+    reason: String,
+    #[prost(message, required, tag = 5)]
+    details: Details,
+    #[prost(uint32, tag = 6)]
+    code: u32,
+}
+
+#[derive(Clone, Deserialize, Message)]
 #[serde(default)]
 struct Details {
-    kind: String,
+    #[prost(string, tag = 1)]
     name: String,
+    #[prost(string, tag = 3)]
+    kind: String,
+    #[prost(message, repeated, tag = 4)]
     causes: Vec<Cause>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Deserialize, Message)]
 #[serde(default)]
 struct Cause {
+    #[prost(string, tag = 1)]
     reason: String,
 }
 
 impl Status {
     /// Reads an error reply. A body that is no Status, as with a 429, becomes the message.
-    pub(crate) fn read(body: &[u8]) -> Self {
-        let mut status: Self = serde_json::from_slice(body).unwrap_or_else(|_| Self {
-            message: String::from_utf8_lossy(body).trim().to_owned(),
-            ..Self::default()
-        });
-        status.message = redact(&status.message);
-        status
+    pub(crate) fn read(body: Bytes) -> Self {
+        let status = protobuf::unwrap(body.clone()).and_then(|object| Self::decode(&object));
+        status.unwrap_or_else(|_| {
+            Self::from(serde_json::from_slice(&body).unwrap_or_else(|_| Wire {
+                message: String::from_utf8_lossy(&body).trim().to_owned(),
+                ..Wire::default()
+            }))
+        })
+    }
+
+    pub(crate) fn decode(object: &[u8]) -> Result<Self, Error> {
+        Ok(Wire::decode(object)?.into())
+    }
+}
+
+impl From<Wire> for Status {
+    fn from(Wire { message, reason, details, code }: Wire) -> Self {
+        let code = code.try_into().unwrap_or_default();
+        Self { code, reason, message: redact(&message), details, retry_after: Duration::ZERO }
     }
 }
 
@@ -156,7 +199,7 @@ mod tests {
     use super::*;
 
     fn refusal(body: &str) -> Error {
-        let status = Box::new(Status { code: 404, ..Status::read(body.as_bytes()) });
+        let status = Box::new(Status { code: 404, ..Status::read(body.to_owned().into()) });
         Error::Refused { request: "GET /x".into(), status }
     }
 

@@ -25,12 +25,13 @@ use tokio::{
 };
 
 use crate::{
-    Error, Key, Resource,
+    Draft, Error, Key, Resource,
     cache::{Cache, Change},
-    client::{Client, Method, Request, within},
+    client::{Client, Request, within},
     health::Checks,
     metrics,
-    object::Facts,
+    object::{Facts, Meta},
+    protobuf,
     throttle::Throttle,
 };
 
@@ -81,11 +82,9 @@ pub async fn announcement(
     lease: &Key,
     annotation: &str,
 ) -> Result<Option<String>, Error> {
-    let record = client.get(LEASES, lease).await?.map(|json| Record::read(&json)).transpose()?;
-    let held = record.map(|record| record.facts).filter(|record| record.is_held_at(client.now()));
-    Ok(held.and_then(|record| {
-        Some(record.0["metadata"]["annotations"][annotation].as_str()?.to_owned())
-    }))
+    let Some(object) = client.get(LEASES, lease).await? else { return Ok(None) };
+    let is_held = Record::read(&object)?.facts.is_held_at(client.now());
+    Ok(Meta::of(&object)?.annotation(annotation).filter(|_| is_held).map(Into::into))
 }
 
 impl Elector {
@@ -147,7 +146,7 @@ impl Elector {
                 if record.holder() != self.identity {
                     break;
                 }
-                if self.write(record.held_by("", Duration::from_secs(1))).await? {
+                if self.write(&record, &record.held_by("", Duration::from_secs(1))).await? {
                     tracing::info!(lease = %self.settings.lease, "released the lease");
                     break;
                 }
@@ -194,7 +193,7 @@ impl Elector {
             for (annotation, value) in self.annotations.lock().iter() {
                 claim.annotate(annotation, value.as_deref());
             }
-            if self.write(claim).await? {
+            if self.write(&record, &claim).await? {
                 self.authority.extend_to(sent + self.settings.renew_deadline);
                 break;
             }
@@ -211,7 +210,7 @@ impl Elector {
             return Ok(known);
         }
         let record = match self.client.get(LEASES, &self.settings.lease).await? {
-            Some(json) => Record::read(&json)?.facts,
+            Some(object) => Record::read(&object)?.facts,
             None => Record::unclaimed(&self.settings.lease),
         };
         self.observe(record.clone());
@@ -219,16 +218,16 @@ impl Elector {
     }
 
     /// Returns false if someone else changed the Lease first.
-    async fn write(&self, record: Record) -> Result<bool, Error> {
+    async fn write(&self, read: &Record, edited: &Draft) -> Result<bool, Error> {
         let lease = &self.settings.lease;
-        let request = if record.is_stored() {
-            Request::new(Method::PUT, LEASES.object_path(lease), &record.0)?
+        let request = if read.is_stored() {
+            Request::replace(LEASES, lease, edited)
         } else {
-            Request::new(Method::POST, LEASES.path(lease.namespace()), &record.0)?
+            Request::create(LEASES, lease, edited)
         };
         *self.known.lock() = None;
         match self.client.call(request).await {
-            Ok(json) => self.observe(Record::read(&json)?.facts),
+            Ok(reply) => self.observe(Record::read(&protobuf::unwrap(reply)?)?.facts),
             Err(error) if error.code() == Some(409) || error.proves_absent(LEASES, lease) => {
                 return Ok(false);
             }
@@ -254,7 +253,7 @@ impl Elector {
             rival.take_if(|_| record.is_stored());
         } else if rival.as_ref().is_none_or(|(last, _)| !last.same_claim(&record)) {
             if rival.as_ref().is_none_or(|(last, _)| last.holder() != holder) {
-                tracing::info!(lease = %self.settings.lease, holder, "standing by");
+                tracing::info!(lease = %self.settings.lease, holder = &*holder, "standing by");
             }
             *rival = Some((record.clone(), Instant::now() + record.duration()));
         }

@@ -8,18 +8,21 @@ pub mod cache;
 pub mod client;
 mod concurrency;
 pub mod connection;
+mod draft;
 mod error;
 pub mod file;
 pub mod health;
 pub mod lease;
 pub mod metrics;
 pub mod object;
+pub mod protobuf;
 pub mod queue;
 mod resource;
 pub mod server;
 pub mod throttle;
 
 pub use concurrency::{for_each, offload};
+pub use draft::{Draft, managers};
 pub use error::{Error, Status};
 pub use resource::{Collection, Key, Resource};
 

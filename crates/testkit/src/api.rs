@@ -19,6 +19,8 @@ use serde_json::{Value, json};
 
 use crate::{control_plane::ISSUER, wait};
 
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
 /// An API version and a plural.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind(pub &'static str, pub &'static str);
@@ -78,11 +80,11 @@ impl Api {
     }
 
     pub fn send(&self, method: &str, path: &str, body: &Value) -> reqwest::Result<Response> {
-        self.prepare(method, path, if body.is_null() { String::new() } else { body.to_string() })
-            .send()
+        self.prepare(method, path, body).send()
     }
 
-    fn prepare(&self, method: &str, path: &str, body: String) -> RequestBuilder {
+    fn prepare(&self, method: &str, path: &str, body: &Value) -> RequestBuilder {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
         let verb = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
         let request = self.http.request(verb, self.url_of_request(path)).bearer_auth(&self.token);
         request.header("content-type", content_type(method)).body(body)
@@ -107,6 +109,14 @@ impl Api {
         let (code, reply) = self.request(method, path, body);
         assert!((200..300).contains(&code), "{method} {path}: {code} {reply}");
         reply
+    }
+
+    /// The reply in the format that the product asks for.
+    #[track_caller]
+    pub fn protobuf(&self, method: &str, path: &str, body: &Value) -> Vec<u8> {
+        let request = self.prepare(method, path, body).header("accept", PROTOBUF);
+        let reply = request.send().and_then(Response::error_for_status).and_then(Response::bytes);
+        reply.expect("a successful reply").into()
     }
 
     #[track_caller]
@@ -211,10 +221,7 @@ impl Api {
     pub fn watch_metadata(&self, kind: Kind, query: &str, version: &str) -> Response {
         let request = self.watch_request(kind, "", &format!("{query}&timeoutSeconds=300"), version);
         request
-            .header(
-                "accept",
-                "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            )
+            .header("accept", format!("{PROTOBUF};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"))
             .send()
             .expect("a watch")
     }
@@ -239,7 +246,7 @@ impl Api {
     ) -> RequestBuilder {
         let path =
             format!("{}?watch=true&resourceVersion={version}&{query}", kind.path(namespace, ""));
-        self.prepare("GET", &path, String::new())
+        self.prepare("GET", &path, &Value::Null)
     }
 }
 

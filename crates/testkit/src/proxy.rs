@@ -31,6 +31,9 @@ use crate::{ControlPlane, process::free_port};
 type Failure = Box<dyn Error + Send + Sync>;
 type Reply = Response<UnsyncBoxBody<Bytes, Failure>>;
 
+/// The last two fields of the envelope around a watch event's object, which are always empty.
+const END_OF_EVENT: &[u8] = b"\x1a\x00\x22\x00";
+
 pub struct Proxy {
     pub port: u16,
     state: Arc<State>,
@@ -181,10 +184,11 @@ impl State {
             rule.hit();
         }
         match &rule.fault {
-            Fault::Reply(code, body) => return canned(*code, body),
+            Fault::Reply(code, body) => return canned(*code, body.as_bytes()),
+            Fault::Replay(body) => return canned(200, body),
             Fault::Gap => {
                 rule.lifted().await;
-                return canned(410, r#"{"kind":"Status","reason":"Expired","code":410}"#);
+                return canned(410, br#"{"kind":"Status","reason":"Expired","code":410}"#);
             }
             Fault::Hold => rule.lifted().await,
             _ => {}
@@ -221,7 +225,7 @@ impl State {
             let data = frame.as_ref().ok().and_then(|frame| frame.data_ref());
             let eviction = state
                 .rule(&call, |fault| matches!(fault, Fault::Evict))
-                .filter(|_| data.is_some_and(|data| data.ends_with(b"\n")))
+                .filter(|_| data.is_some_and(|data| data.ends_with(END_OF_EVENT)))
                 .inspect(|rule| rule.hit());
             Some((frame, eviction.is_none().then_some((state, call, body))))
         });
@@ -236,7 +240,7 @@ impl State {
     }
 }
 
-fn canned(code: u16, body: &str) -> Result<Reply, Failure> {
+fn canned(code: u16, body: &[u8]) -> Result<Reply, Failure> {
     let body = Full::from(body.to_owned()).map_err(Failure::from).boxed_unsync();
     let reply = Response::builder().status(code);
     Ok(if code == 429 { reply.header("retry-after", "1") } else { reply }.body(body)?)

@@ -40,10 +40,11 @@ fn an_old_list_replayed_deletes_nothing() {
     let ((proxy, controller), ns) = (cluster.proxied(&[]), cluster.namespace());
     ns.account("replaced", &[]);
     let list = |kind: Kind| {
-        cluster
-            .api
-            .must("GET", &format!("{}?resourceVersion=0", kind.path("", "")), &Value::Null)
-            .to_string()
+        cluster.api.protobuf(
+            "GET",
+            &format!("{}?resourceVersion=0", kind.path("", "")),
+            &Value::Null,
+        )
     };
     cluster.settle(&controller);
     let old_lists = [("serviceaccounts", list(ACCOUNTS)), ("secrets", list(SECRETS))];
@@ -55,7 +56,7 @@ fn an_old_list_replayed_deletes_nothing() {
 
     let audit = cluster.audit_from_now();
     for (resource, old_list) in old_lists {
-        let replay = proxy.each("list", resource, Fault::Reply(200, old_list));
+        let replay = proxy.each("list", resource, Fault::Replay(old_list));
         let gap = proxy.each("watch", resource, Fault::Gap);
         gap.wait_for_hits(1);
         // The past stays its present until it has acted on it.

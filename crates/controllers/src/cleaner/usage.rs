@@ -39,8 +39,8 @@ impl Usage {
 
 async fn accounts(client: &Client, namespace: &str) -> Result<HashMap<Key, Account>, Error> {
     let mut accounts = HashMap::new();
-    let keep = |json: &str| {
-        let account = AccountFacts::read(json)?;
+    let keep = |stored: &[u8]| {
+        let account = AccountFacts::read(stored)?;
         accounts.extend(
             (!account.facts.0.secrets.is_empty()).then_some((account.key, account.facts.0)),
         );

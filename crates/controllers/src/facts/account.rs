@@ -1,35 +1,41 @@
+use prost::Message;
 use sa_policy::{Account, Name};
 use sa_runtime::{
-    Error,
-    object::{Facts, Meta, Object, Text},
+    Draft, Error,
+    object::{Facts, Meta, Object},
 };
-use serde::Deserialize;
 
 pub(crate) struct AccountFacts(pub Account);
 
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(borrow, default)]
-    secrets: Vec<Reference<'a>>,
+const SECRETS: u32 = 2;
+
+#[derive(Message)]
+struct Wire {
+    #[prost(message, repeated, tag = 2)]
+    secrets: Vec<Reference>,
 }
 
-#[derive(Deserialize)]
-struct Reference<'a> {
-    #[serde(borrow, default)]
-    name: Text<'a>,
+#[derive(Message)]
+struct Reference {
+    #[prost(bytes, tag = 3)]
+    name: Vec<u8>,
 }
 
 impl Facts for AccountFacts {
-    fn read(json: &str) -> Result<Object<Self>, Error> {
-        let Wire { metadata, secrets } = serde_json::from_str(json)?;
-        let mut secrets: Box<[Name]> = secrets.iter().map(|secret| (*secret.name).into()).collect();
+    fn read(object: &[u8]) -> Result<Object<Self>, Error> {
+        let (metadata, Wire { secrets }) = (Meta::of(object)?, Wire::decode(object)?);
+        let mut secrets: Box<[Name]> =
+            secrets.iter().map(|secret| String::from_utf8_lossy(&secret.name).into()).collect();
         secrets.sort_unstable();
         let (created, terminating) = (metadata.created(), metadata.terminating());
-        let mut object =
+        let mut account =
             metadata.with(Self(Account { created, terminating, secrets, ..Account::default() }));
-        object.facts.0.uid = object.uid.clone();
-        Ok(object)
+        account.facts.0.uid = account.uid.clone();
+        Ok(account)
     }
+}
+
+pub(crate) fn unlist_secrets(account: &mut Draft, names: &[&String]) {
+    let is_named = |secret: Reference| names.iter().any(|name| name.as_bytes() == secret.name);
+    account.fields.retain(SECRETS, |secret| !Reference::decode(secret).is_ok_and(is_named));
 }

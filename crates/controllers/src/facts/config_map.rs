@@ -1,48 +1,43 @@
-use std::collections::BTreeMap;
-
+use prost::Message;
 use sa_policy::{CaDigest, date::DateLabel, namespace::PublishedCa};
 use sa_runtime::{
     Error,
-    object::{Facts, Meta, Object, Text},
+    object::{Facts, Meta, Object},
+    protobuf::Map,
 };
-use serde::{Deserialize, de::IgnoredAny};
+
+use crate::api;
 
 pub struct RootCaFacts(pub PublishedCa);
 
 /// The tracking ConfigMap's `since`.
 pub(crate) struct TrackingFacts(pub DateLabel);
 
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a, IgnoredAny, Annotations<'a>>,
-    #[serde(borrow, default)]
-    data: BTreeMap<&'a str, Text<'a>>,
-    #[serde(default)]
+#[derive(Message)]
+struct Wire {
+    #[prost(btree_map = "string, bytes", tag = 2)]
+    data: Map,
+    #[prost(bool, tag = 4)]
     immutable: bool,
 }
 
-#[derive(Default, Deserialize)]
-struct Annotations<'a> {
-    #[serde(borrow, default, rename = "kubernetes.io/description")]
-    description: Text<'a>,
-}
-
 impl Facts for RootCaFacts {
-    fn read(json: &str) -> Result<Object<Self>, Error> {
-        let Wire { metadata, mut data, immutable } = serde_json::from_str(json)?;
+    fn read(object: &[u8]) -> Result<Object<Self>, Error> {
+        let (metadata, Wire { mut data, immutable }) = (Meta::of(object)?, Wire::decode(object)?);
+        let description = metadata.annotation(api::DESCRIPTION_ANNOTATION);
         Ok(metadata.with(Self(PublishedCa {
-            ca: data.remove("ca.crt").map(|ca| CaDigest(sa_jwt::ca::digest(ca.as_bytes()))),
+            ca: data.remove("ca.crt").map(|ca| CaDigest(sa_jwt::ca::digest(&ca))),
             has_other_keys: !data.is_empty(),
-            described: !metadata.annotations.description.is_empty(),
+            described: description.is_some_and(|text| !text.is_empty()),
             immutable,
         })))
     }
 }
 
 impl Facts for TrackingFacts {
-    fn read(json: &str) -> Result<Object<Self>, Error> {
-        let Wire { metadata, data, .. } = serde_json::from_str(json)?;
-        Ok(metadata.with(Self(DateLabel::read(data.get("since").map(|since| &**since)))))
+    fn read(object: &[u8]) -> Result<Object<Self>, Error> {
+        let Wire { data, .. } = Wire::decode(object)?;
+        let since = data.get("since").map(|since| String::from_utf8_lossy(since));
+        Ok(Meta::of(object)?.with(Self(DateLabel::read(since.as_deref()))))
     }
 }

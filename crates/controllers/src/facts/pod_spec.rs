@@ -3,13 +3,40 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
-use sa_runtime::{Collection, Error, Key, client::Client, object::Text};
-use serde::Deserialize;
+use sa_runtime::{Collection, Error, Key, client::Client, object::Meta, protobuf::values_at};
 
 /// For each Secret, the first few objects that name it, as `Kind/name`.
 pub(crate) type References = HashMap<Key, Vec<String>>;
 
 const MOST_HOLDERS: usize = 10;
+
+/// Field numbers. A struct that JSON inlines is a step of its own here.
+type Path = &'static [u32];
+
+const IMAGE_PULL_SECRETS: Path = &[15, 1];
+const CONTAINERS: [Path; 3] = [
+    &[2],     // containers
+    &[20],    // initContainers
+    &[34, 1], // ephemeralContainers
+];
+const IN_CONTAINER: [Path; 2] = [
+    &[7, 3, 4, 1, 1], // env.valueFrom.secretKeyRef.name
+    &[19, 3, 1, 1],   // envFrom.secretRef.name
+];
+const VOLUME_SOURCES: Path = &[1, 2];
+const IN_VOLUME_SOURCE: [Path; 11] = [
+    &[6, 1],           // secret.secretName
+    &[8, 10, 1],       // iscsi.secretRef.name
+    &[11, 7, 1],       // rbd.secretRef.name
+    &[12, 3, 1],       // flexVolume.secretRef.name
+    &[13, 4, 1],       // cinder.secretRef.name
+    &[14, 5, 1],       // cephfs.secretRef.name
+    &[18, 1],          // azureFile.secretName
+    &[25, 3, 1],       // scaleIO.secretRef.name
+    &[26, 1, 1, 1, 1], // projected.sources.secret.name
+    &[27, 5, 1],       // storageos.secretRef.name
+    &[28, 5, 1],       // csi.nodePublishSecretRef.name
+];
 
 /// All or nothing: a partial reading would make a token in use look unused.
 pub(crate) async fn references(
@@ -18,10 +45,10 @@ pub(crate) async fn references(
     wanted: impl Fn(&Key) -> bool,
 ) -> Result<References, Error> {
     let found = Mutex::new(References::new());
-    let note = |kind: &str, holder: &Metadata<'_>, secret: &str| {
+    let note = |kind: &str, holder: &Meta, secret: &str| {
         let secret = Key::new(&holder.namespace, secret);
         if wanted(&secret) {
-            let (mut found, holder) = (found.lock(), format!("{kind}/{}", &*holder.name));
+            let (mut found, holder) = (found.lock(), format!("{kind}/{}", holder.name));
             let holders = found.entry(secret).or_default();
             if let Err(at) = holders.binary_search(&holder) {
                 holders.insert(at, holder);
@@ -33,8 +60,10 @@ pub(crate) async fn references(
         let (list, note) = (list.clone(), &note);
         async move {
             client
-                .list(&list, |json| {
-                    visit_secrets(json, |holder, secret| note(list.resource.kind, holder, secret))
+                .list(&list, |object| {
+                    let (kind, holder) = (list.resource.kind, Meta::of(object)?);
+                    secret_names(object, kind)?.iter().for_each(|name| note(kind, &holder, name));
+                    Ok(())
                 })
                 .await
         }
@@ -43,76 +72,37 @@ pub(crate) async fn references(
     Ok(found.into_inner())
 }
 
-fn visit_secrets(json: &str, mut each: impl FnMut(&Metadata<'_>, &str)) -> Result<(), Error> {
-    let holder: Holder<'_> = serde_json::from_str(json)?;
-    let mut spec = &holder.spec;
-    while let Some(inner) = spec.template.as_ref().or(spec.job_template.as_ref()) {
-        spec = &inner.spec;
+fn secret_names(object: &[u8], kind: &str) -> Result<Vec<String>, Error> {
+    let mut names = Vec::new();
+    let mut note = |message, path| {
+        let found = values_at(message, path)?;
+        names.extend(found.into_iter().map(|name| String::from_utf8_lossy(name).into_owned()));
+        Ok::<_, Error>(())
+    };
+    for spec in values_at(object, pod_spec_path(kind)?)? {
+        for (lists, paths) in
+            [(&CONTAINERS[..], &IN_CONTAINER[..]), (&[VOLUME_SOURCES], &IN_VOLUME_SOURCE)]
+        {
+            for list in lists {
+                for item in values_at(spec, list)? {
+                    paths.iter().try_for_each(|path| note(item, path))?;
+                }
+            }
+        }
+        note(spec, IMAGE_PULL_SECRETS)?;
     }
-    let containers = [&spec.init_containers, &spec.containers, &spec.ephemeral_containers];
-    let references = (spec.image_pull_secrets.iter().flatten())
-        .chain(containers.into_iter().flatten().flatten().flat_map(Container::references))
-        .chain(spec.volumes.iter().flatten().flat_map(Volume::references));
-    for name in references.filter_map(|reference| reference.name.as_ref()) {
-        each(&holder.metadata, name);
-    }
-    Ok(())
+    Ok(names)
 }
 
-/// Declares a struct of optional, borrowed fields. The API server writes `null` for some lists.
-macro_rules! wire {
-    ($($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),+ })+) => {$(
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-        struct $name<'a> { $($(#[$attribute])* $field: $type),+ }
-    )+};
-}
-
-wire! {
-    Holder { metadata: Metadata<'a>, spec: Spec<'a> }
-    Metadata { namespace: Text<'a>, name: Text<'a> }
-    Template { spec: Spec<'a> }
-    Spec {
-        template: Option<Box<Template<'a>>>,
-        job_template: Option<Box<Template<'a>>>,
-        image_pull_secrets: Option<Vec<Reference<'a>>>,
-        init_containers: Option<Vec<Container<'a>>>,
-        containers: Option<Vec<Container<'a>>>,
-        ephemeral_containers: Option<Vec<Container<'a>>>,
-        volumes: Option<Vec<Volume<'a>>>
-    }
-    Reference { #[serde(alias = "secretName")] name: Option<Text<'a>> }
-    Source {
-        #[serde(alias = "secretKeyRef", alias = "nodePublishSecretRef", alias = "secret")]
-        secret_ref: Option<Reference<'a>>
-    }
-    Container { env_from: Option<Vec<Source<'a>>>, env: Option<Vec<Variable<'a>>> }
-    Variable { value_from: Option<Source<'a>> }
-    Projection { sources: Option<Vec<Source<'a>>> }
-    Volume {
-        secret: Option<Reference<'a>>,
-        azure_file: Option<Reference<'a>>,
-        projected: Option<Projection<'a>>,
-        // A volume has exactly one source.
-        #[serde(
-            alias = "cephfs", alias = "cinder", alias = "flexVolume", alias = "iscsi",
-            alias = "rbd", alias = "scaleIO", alias = "storageos"
-        )]
-        csi: Option<Source<'a>>
-    }
-}
-
-impl<'a> Container<'a> {
-    fn references(&self) -> impl Iterator<Item = &Reference<'a>> {
-        let variables = self.env.iter().flatten().flat_map(|variable| &variable.value_from);
-        self.env_from.iter().flatten().chain(variables).flat_map(|source| &source.secret_ref)
-    }
-}
-
-impl<'a> Volume<'a> {
-    fn references(&self) -> impl Iterator<Item = &Reference<'a>> {
-        let projected = self.projected.iter().flat_map(|projection| &projection.sources).flatten();
-        let sources = projected.chain(&self.csi).flat_map(|source| &source.secret_ref);
-        self.secret.iter().chain(&self.azure_file).chain(sources)
-    }
+fn pod_spec_path(kind: &str) -> Result<Path, Error> {
+    Ok(match kind {
+        "Pod" => &[2],
+        // spec.template.spec
+        "Deployment" | "StatefulSet" => &[2, 3, 2],
+        "DaemonSet" => &[2, 2, 2],
+        "Job" => &[2, 6, 2],
+        // spec.jobTemplate.spec.template.spec
+        "CronJob" => &[2, 5, 2, 6, 2],
+        _ => return Err(Error::Other(format!("a {kind} holds no Pod spec"))),
+    })
 }

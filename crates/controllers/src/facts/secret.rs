@@ -5,15 +5,15 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use parking_lot::Mutex;
+use prost::Message;
 use sa_jwt::{Jws, Payload};
 use sa_policy::{CaDigest, Claims, Token, TokenSecret, date::DateLabel, health::Home};
 use sa_runtime::{
-    Error, Key,
-    object::{Facts, Meta, Object, Text},
+    Draft, Error, Key,
+    object::{Facts, Meta, Object},
+    protobuf::Map,
 };
-use serde::Deserialize;
 
 use crate::{
     api,
@@ -36,52 +36,22 @@ pub(crate) struct SecretFacts {
     pub history: Arc<Mutex<History>>,
 }
 
-pub(crate) struct Body(Box<str>);
+pub(crate) struct Body(Box<[u8]>);
 
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a, Labels<'a>, Annotations<'a>>,
-    #[serde(borrow, default)]
-    data: Data<'a>,
-    #[serde(default)]
+#[derive(Message)]
+#[prost(skip_debug)]
+struct Wire {
+    #[prost(btree_map = "string, bytes", tag = 2)]
+    data: Map,
+    #[prost(bytes, tag = 3)]
+    r#type: Vec<u8>,
+    #[prost(bool, tag = 5)]
     immutable: bool,
 }
 
-#[derive(Default, Deserialize)]
-struct Labels<'a> {
-    #[serde(borrow, rename = "kubernetes.io/legacy-token-last-used")]
-    last_used: Option<Text<'a>>,
-    #[serde(borrow, rename = "kubernetes.io/legacy-token-invalid-since")]
-    invalid_since: Option<Text<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Annotations<'a> {
-    #[serde(borrow, rename = "kubernetes.io/service-account.name")]
-    account: Text<'a>,
-    #[serde(borrow, rename = "kubernetes.io/service-account.uid")]
-    uid: Text<'a>,
-    #[serde(borrow, rename = "sa-controller-manager/keep")]
-    keep: Text<'a>,
-    #[serde(borrow, rename = "sa-controller-manager/reissue")]
-    reissue: Option<Text<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-struct Data<'a> {
-    #[serde(borrow)]
-    token: Option<Text<'a>>,
-    #[serde(borrow)]
-    namespace: Option<Text<'a>>,
-    #[serde(borrow, rename = "ca.crt")]
-    ca: Option<Text<'a>>,
-}
-
 impl Facts for SecretFacts {
-    fn read(json: &str) -> Result<Object<Self>, Error> {
-        Self::read_with(json, &Verifier::default(), false)
+    fn read(object: &[u8]) -> Result<Object<Self>, Error> {
+        Self::read_with(object, &Verifier::default(), false)
     }
 
     fn inherit(&mut self, previous: &Self) {
@@ -91,44 +61,51 @@ impl Facts for SecretFacts {
 
 impl SecretFacts {
     /// With `verify`, the signature is checked before the token's bytes are dropped.
-    pub fn read_with(json: &str, verifier: &Verifier, verify: bool) -> Result<Object<Self>, Error> {
-        let Wire { metadata, data, immutable } = serde_json::from_str(json)?;
-        let Annotations { account, uid, keep, reissue } = &metadata.annotations;
-        let bound_to = (!uid.is_empty()).then(|| Arc::<str>::from(&**uid));
+    pub fn read_with(
+        object: &[u8],
+        verifier: &Verifier,
+        verify: bool,
+    ) -> Result<Object<Self>, Error> {
+        let (metadata, wire) = (Meta::of(object)?, Wire::decode(object)?);
+        let [account, uid, keep, reissue] = [
+            api::ACCOUNT_ANNOTATION,
+            api::UID_ANNOTATION,
+            api::KEEP_ANNOTATION,
+            api::REISSUE_ANNOTATION,
+        ]
+        .map(|key| metadata.annotation(key).unwrap_or_default());
+        let bound_to = (!uid.is_empty()).then(|| Arc::<str>::from(uid));
 
-        let bytes = data.token();
-        let jws = str::from_utf8(&bytes).ok().and_then(Jws::parse);
-        let signed = (!bytes.is_empty()).then(|| verifier.note(&bytes, jws.as_ref(), verify));
+        let bytes = wire.value("token");
+        let jws = str::from_utf8(bytes).ok().and_then(Jws::parse);
+        let signed = (!bytes.is_empty()).then(|| verifier.note(bytes, jws.as_ref(), verify));
         let token = match jws.map(|jws| jws.payload()) {
             None if bytes.is_empty() => Token::Empty,
             Some(Payload::Legacy(claims)) => {
-                classify(claims, [&metadata.namespace, &metadata.name, account], bound_to.as_ref())
+                classify(claims, [&metadata.namespace, &metadata.name, &account], bound_to.as_ref())
             }
             Some(Payload::Bound(_) | Payload::Other) => Token::OtherKind,
             None | Some(Payload::Malformed) => Token::Malformed,
         };
-        let account = Key::addressable(&metadata.namespace, account);
+        let account = Key::addressable(&metadata.namespace, &account);
         let secret = TokenSecret {
             account_name_invalid: account.is_none(),
             bound_to,
             created: metadata.created(),
             terminating: metadata.terminating(),
-            immutable,
+            immutable: wire.immutable,
             token,
-            has_namespace: data.namespace.is_some_and(|namespace| !namespace.is_empty()),
-            ca: data.ca.and_then(|ca| digest(&ca)),
-            last_used: DateLabel::read(metadata.labels.last_used.as_deref()),
-            invalid_since: DateLabel::read(metadata.labels.invalid_since.as_deref()),
+            has_namespace: !wire.value("namespace").is_empty(),
+            ca: digest(wire.value("ca.crt")),
+            last_used: DateLabel::read(metadata.label(api::LAST_USED_LABEL).as_deref()),
+            invalid_since: DateLabel::read(metadata.label(api::INVALID_SINCE_LABEL).as_deref()),
             keep: keep.trim().eq_ignore_ascii_case("true"),
-            reissue_requested: (reissue.as_ref().zip(signed.as_ref())).is_some_and(
-                |(request, signed)| **request == api::reissue_request(signed.fingerprint),
-            ),
+            reissue_requested: !reissue.is_empty()
+                && signed
+                    .as_ref()
+                    .is_some_and(|signed| reissue == api::reissue_request(signed.fingerprint)),
         };
-        let body = if secret.has_token() {
-            None
-        } else {
-            Body::keep(metadata.without_managed_fields(json))
-        };
+        let body = if secret.has_token() { None } else { Body::keep(Draft::of(object)?.encode()) };
         Ok(metadata.with(Self { secret, account, signed, body, history: Arc::default() }))
     }
 
@@ -157,18 +134,22 @@ impl SecretFacts {
 }
 
 /// The token in a Secret, for the rare steps that must show it to the API server.
-pub fn token_in(json: &str) -> Result<String, Error> {
-    Ok(String::from_utf8_lossy(&serde_json::from_str::<Wire<'_>>(json)?.data.token()).into())
+pub fn token_in(object: &[u8]) -> Result<String, Error> {
+    Ok(String::from_utf8_lossy(Wire::decode(object)?.value("token")).into())
 }
 
 /// `None` if the Secret has no token.
-pub fn fingerprint_in(json: &str) -> Result<Option<u128>, Error> {
-    Ok(SecretFacts::read(json)?.facts.signed.map(|signed| signed.fingerprint))
+pub fn fingerprint_in(object: &[u8]) -> Result<Option<u128>, Error> {
+    Ok(SecretFacts::read(object)?.facts.signed.map(|signed| signed.fingerprint))
 }
 
-impl Data<'_> {
-    fn token(&self) -> Vec<u8> {
-        self.token.as_ref().and_then(|token| BASE64.decode(&**token).ok()).unwrap_or_default()
+pub(crate) fn is_token_secret(object: &[u8]) -> bool {
+    Wire::decode(object).is_ok_and(|secret| secret.r#type == api::TOKEN_SECRET_TYPE.as_bytes())
+}
+
+impl Wire {
+    fn value(&self, key: &str) -> &[u8] {
+        self.data.get(key).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -190,26 +171,28 @@ fn classify(claims: sa_jwt::Claims, own_names: [&str; 3], bound_to: Option<&Arc<
 }
 
 /// Remembers its last answer, since nearly every Secret holds the same CA.
-fn digest(encoded: &str) -> Option<CaDigest> {
-    static LAST: Mutex<(String, Option<CaDigest>)> = Mutex::new((String::new(), None));
+fn digest(ca: &[u8]) -> Option<CaDigest> {
+    static LAST: Mutex<(Vec<u8>, Option<CaDigest>)> = Mutex::new((Vec::new(), None));
+    if ca.is_empty() {
+        return None;
+    }
     let mut last = LAST.lock();
-    if last.0 != encoded {
-        let ca = BASE64.decode(encoded).ok().filter(|ca| !ca.is_empty());
-        *last = (encoded.to_owned(), ca.map(|ca| CaDigest(sa_jwt::ca::digest(&ca))));
+    if last.0 != ca {
+        *last = (ca.to_owned(), Some(CaDigest(sa_jwt::ca::digest(ca))));
     }
     last.1
 }
 
 impl Body {
-    fn keep(json: String) -> Option<Self> {
-        if BODY_BYTES.load(Ordering::Relaxed) + json.len() > BODY_BUDGET {
+    fn keep(object: Vec<u8>) -> Option<Self> {
+        if BODY_BYTES.load(Ordering::Relaxed) + object.len() > BODY_BUDGET {
             return None;
         }
-        BODY_BYTES.fetch_add(json.len(), Ordering::Relaxed);
-        Some(Self(json.into()))
+        BODY_BYTES.fetch_add(object.len(), Ordering::Relaxed);
+        Some(Self(object.into()))
     }
 
-    pub fn json(&self) -> &str {
+    pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 }
@@ -222,18 +205,19 @@ impl Drop for Body {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use sa_runtime::protobuf::Fields;
 
     use super::*;
 
     #[test]
     fn only_a_secret_without_a_token_keeps_its_body() {
         let read = |token: &str| {
-            let secret = json!({ "metadata": { "name": "s" }, "data": { "token": token } });
-            SecretFacts::read(&secret.to_string()).unwrap().facts
+            let mut secret = Draft::new("s", Fields::default());
+            secret.fields.set_entry(api::DATA, "token", Some(token));
+            SecretFacts::read(&secret.encode()).unwrap().facts
         };
         assert!(read("").body.is_some());
-        assert!(read("eA==").body.is_none());
+        assert!(read("x").body.is_none());
     }
 
     #[test]

@@ -19,17 +19,17 @@ impl Signatures {
     pub fn keep_if_in_doubt(
         &mut self,
         secret: &Secret,
-        json: &str,
+        stored: &[u8],
         verifier: &Verifier,
     ) -> Result<(), Error> {
         match &secret.facts.signed {
             Some(_) if secret.facts.secret.token == Token::OtherKind => {
-                self.others.push((secret.key.clone(), token_in(json)?))
+                self.others.push((secret.key.clone(), token_in(stored)?))
             }
             Some(signed)
                 if secret.facts.is_legacy() && verifier.signature(signed) == Signature::Unknown =>
             {
-                self.legacy.push((signed.clone(), token_in(json)?));
+                self.legacy.push((signed.clone(), token_in(stored)?));
             }
             _ => {}
         }

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use chrono::{SecondsFormat, Utc};
 use parking_lot::Mutex;
 use sa_policy::{Reason, Uid};
@@ -73,7 +74,7 @@ impl Events {
     }
 
     /// Logs each Event, and records it too if there is a way to `send` it.
-    pub async fn deliver<Sent: Future<Output = Result<String, Error>>>(
+    pub async fn deliver<Sent: Future<Output = Result<Bytes, Error>>>(
         &self,
         send: Option<impl Fn(Request) -> Sent>,
     ) -> Infallible {
@@ -124,6 +125,6 @@ impl Event {
                 "uid": **uid,
             },
         });
-        Request::new(Method::POST, api::EVENTS.path(key.namespace()), &event)
+        Request::json(Method::POST, api::EVENTS.path(key.namespace()), &event)
     }
 }

@@ -8,8 +8,6 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use prometheus::{IntCounterVec, IntGaugeVec};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 
 use super::{Cache, Change, Seen};
@@ -51,13 +49,6 @@ static ERRORS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Lists and watches that failed, and objects that could not be read.";
     metrics::counters("sa_controller_manager_watch_errors_total", help, &["cache"])
 });
-
-#[derive(Deserialize)]
-struct Event<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
 
 struct Mirror<'a, F, C> {
     cache: &'a Cache<F>,
@@ -129,8 +120,8 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
             self.cache.collection.path(&format!("resourceVersion={}", escape(&self.version)));
         let stream = self.client.stream(path, None).await?;
         self.cache.begin_relist();
-        let mut store = |json: &str| {
-            self.store(json, Seen::Listed);
+        let mut store = |object: &[u8]| {
+            self.store(object, Seen::Listed);
             Ok(())
         };
         self.version = stream.list(&mut store, |_| {}).await?.resource_version;
@@ -149,27 +140,23 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
         ));
         let mut stream = self.client.stream(path, Some(Duration::from_secs(seconds))).await?;
         self.set_watching(true);
-        while let Some(line) = stream.line().await? {
-            let event: Event<'_> = serde_json::from_slice(&line)?;
-            self.apply(event.r#type, event.object.get())?;
+        while let Some((kind, object)) = stream.event().await? {
+            self.apply(&kind, &object)?;
         }
         Ok(())
     }
 
-    fn apply(&mut self, kind: &str, json: &str) -> Result<(), Error> {
+    fn apply(&mut self, kind: &str, object: &[u8]) -> Result<(), Error> {
         if kind == "ERROR" {
             let request = format!("watch {}", self.cache.collection.resource.plural);
-            return Err(Error::Refused {
-                request,
-                status: Box::new(Status::read(json.as_bytes())),
-            });
+            return Err(Error::Refused { request, status: Box::new(Status::decode(object)?) });
         }
         if matches!(kind, "ADDED" | "MODIFIED") {
-            self.store(json, Seen::Watched);
+            self.store(object, Seen::Watched);
             return Ok(());
         }
-        let meta = Meta::of(json)?;
-        (*meta.resource_version).clone_into(&mut self.version);
+        let meta = Meta::of(object)?;
+        meta.resource_version.clone_into(&mut self.version);
         if kind == "DELETED" {
             let key = meta.key();
             // A deletion is proof only about the very object that it names.
@@ -180,8 +167,8 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
         Ok(())
     }
 
-    fn store(&mut self, json: &str, seen: Seen) {
-        match self.cache.read(json) {
+    fn store(&mut self, object: &[u8], seen: Seen) {
+        match self.cache.read(object) {
             Ok(object) => {
                 if seen == Seen::Watched {
                     (*object.version).clone_into(&mut self.version);

@@ -1,149 +1,148 @@
-//! Reads a reply one JSON value at a time, so that a list of any length needs memory for one item.
+//! Reads a reply one object at a time, so that a list of any length needs memory for one item.
 
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::{StreamExt, stream::BoxStream};
-use serde::Deserialize;
-use serde_json::{Deserializer, value::RawValue};
+use prost::{
+    Message,
+    encoding::{WireType, decode_key, decode_varint},
+};
 
-use crate::Error;
+use crate::{
+    Error,
+    protobuf::{self, CONTENT, MAGIC},
+};
 
-/// etcd stores 1.5 MiB at most by default, and JSON escapes can make that six times longer.
+/// etcd stores 1.5 MiB at most by default.
 pub(super) const LARGEST_VALUE: usize = 32 * 1024 * 1024;
+const LIST_METADATA: u32 = 1;
+const LIST_ITEM: u32 = 2;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Message)]
 pub(crate) struct ListMeta {
+    #[prost(string, tag = 2)]
     pub resource_version: String,
+    #[prost(string, tag = 3)]
     pub r#continue: String,
 }
 
-pub(crate) struct JsonStream {
+#[derive(Message)]
+#[prost(skip_debug)]
+struct Event {
+    #[prost(string, tag = 1)]
+    r#type: String,
+    #[prost(message, required, tag = 2)]
+    object: Embedded,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+struct Embedded {
+    #[prost(bytes = "bytes", tag = 1)]
+    envelope: Bytes,
+}
+
+pub(crate) struct Stream {
     chunks: BoxStream<'static, Result<Bytes, Error>>,
     buffer: BytesMut,
+    /// How many bytes have entered the buffer.
+    received: u64,
     /// How long the server may stay silent.
     patience: Duration,
 }
 
-impl JsonStream {
+impl Stream {
     pub(super) fn new(
         chunks: BoxStream<'static, Result<Bytes, Error>>,
         patience: Duration,
     ) -> Self {
-        Self { chunks, buffer: BytesMut::new(), patience }
+        Self { chunks, buffer: BytesMut::new(), received: 0, patience }
     }
 
-    /// The next line of a watch, or `None` at its end.
-    pub async fn line(&mut self) -> Result<Option<BytesMut>, Error> {
-        let mut searched = 0;
-        loop {
-            if let Some(at) = memchr::memchr(b'\n', &self.buffer[searched..]) {
-                return Ok(Some(self.buffer.split_to(searched + at + 1)));
-            }
-            searched = self.buffer.len();
-            if !self.fill().await? {
-                return Ok(None);
-            }
+    /// The type and the object of a watch's next event, or `None` at its end.
+    pub async fn event(&mut self) -> Result<Option<(String, Bytes)>, Error> {
+        if !self.has(size_of::<u32>()).await? {
+            return Ok(None);
         }
+        let length = self.buffer.get_u32() as usize;
+        if !self.has(length).await? {
+            return Ok(None);
+        }
+        let Event { r#type, object } = Event::decode(self.take(length).await?)?;
+        Ok(Some((r#type, protobuf::unwrap(object.envelope)?)))
     }
 
     /// Hands each item of a list to `each`. Fails unless the whole list arrived.
     pub async fn list(
         mut self,
-        each: &mut impl FnMut(&str) -> Result<(), Error>,
+        each: &mut impl FnMut(&[u8]) -> Result<(), Error>,
         on_meta: impl Fn(&ListMeta),
     ) -> Result<ListMeta, Error> {
+        if self.take(MAGIC.len()).await? != MAGIC {
+            return Err(Error::NotProtobuf);
+        }
+        let end = loop {
+            match self.header().await? {
+                (CONTENT, length) => break self.position().saturating_add(length as u64),
+                (_, length) => drop(self.take(length).await?),
+            }
+        };
         let mut meta = None;
-        self.punctuation(b"{").await?;
-        loop {
-            let field: String = self.value(|json| Ok(serde_json::from_str(json)?)).await?;
-            self.punctuation(b":").await?;
-            match field.as_str() {
-                "metadata" => {
-                    on_meta(meta.insert(self.value(|json| Ok(serde_json::from_str(json)?)).await?))
-                }
-                "items" if self.peek().await? == b'[' => self.items(each).await?,
-                _ => self.value(|_| Ok(())).await?,
+        while self.position() < end {
+            let (number, length) = self.header().await?;
+            let value = self.take(length).await?;
+            match number {
+                LIST_METADATA => on_meta(meta.insert(ListMeta::decode(value)?)),
+                LIST_ITEM => each(&value)?,
+                _ => {}
             }
-            if self.punctuation(b",}").await? == b'}' {
-                // Reading to the end lets the stream close normally instead of being reset.
-                while self.fill().await? {}
-                let meta = meta.filter(|meta: &ListMeta| !meta.resource_version.is_empty());
-                return meta
-                    .ok_or_else(|| Error::Other("the reply to a list is not a list".into()));
+        }
+        // Reading to the end lets the stream close normally instead of being reset.
+        while self.has(self.buffer.len() + 1).await? {}
+        meta.filter(|meta| !meta.resource_version.is_empty())
+            .ok_or_else(|| Error::Other("the reply to a list is not a list".into()))
+    }
+
+    /// The number and the length of the next field.
+    async fn header(&mut self) -> Result<(u32, usize), Error> {
+        const LONGEST_HEADER: usize = 15;
+        let is_cut = !self.has(LONGEST_HEADER).await?;
+        let header = decode_key(&mut self.buffer).and_then(|(number, wire_type)| {
+            Ok((number, wire_type, decode_varint(&mut self.buffer)?))
+        });
+        match header {
+            Ok((number, WireType::LengthDelimited, length)) => {
+                Ok((number, length.try_into().map_err(|_| Error::Malformed)?))
             }
+            Err(_) if is_cut => Err(cut_short()),
+            _ => Err(Error::Malformed),
         }
     }
 
-    async fn items(
-        &mut self,
-        each: &mut impl FnMut(&str) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.punctuation(b"[").await?;
-        if self.peek().await? == b']' {
-            self.buffer.advance(1);
-            return Ok(());
-        }
-        loop {
-            self.value(&mut *each).await?;
-            if self.punctuation(b",]").await? == b']' {
-                return Ok(());
-            }
-        }
+    fn position(&self) -> u64 {
+        self.received - self.buffer.len() as u64
     }
 
-    async fn value<T>(&mut self, read: impl FnOnce(&str) -> Result<T, Error>) -> Result<T, Error> {
-        loop {
-            let mut values = Deserializer::from_slice(&self.buffer).into_iter::<&RawValue>();
-            let (value, end) = (values.next(), values.byte_offset());
-            let problem = match value {
-                // A number that ends with the buffer may go on in the next chunk.
-                Some(Ok(value)) if end < self.buffer.len() => {
-                    let result = read(value.get());
-                    self.buffer.advance(end);
-                    return result;
-                }
-                Some(Err(error)) if !error.is_eof() => return Err(error.into()),
-                _ => cut_short(),
-            };
-            // Doubling keeps the retries on one large value linear.
-            let had = self.buffer.len();
-            while self.buffer.len() <= 2 * had && self.fill().await? {}
-            if self.buffer.len() == had {
-                return Err(problem);
-            }
-        }
+    async fn take(&mut self, length: usize) -> Result<Bytes, Error> {
+        let arrived = self.has(length).await?;
+        arrived.then(|| self.buffer.split_to(length).freeze()).ok_or_else(cut_short)
     }
 
-    async fn punctuation(&mut self, expected: &[u8]) -> Result<u8, Error> {
-        let byte = self.peek().await?;
-        self.buffer.advance(1);
-        expected.contains(&byte).then_some(byte).ok_or(Error::Unreadable { column: 0 })
-    }
-
-    async fn peek(&mut self) -> Result<u8, Error> {
-        loop {
-            match self.buffer.first() {
-                Some(byte) if byte.is_ascii_whitespace() => self.buffer.advance(1),
-                Some(byte) => return Ok(*byte),
-                None => {
-                    if !self.fill().await? {
-                        return Err(cut_short());
-                    }
-                }
-            }
-        }
-    }
-
-    async fn fill(&mut self) -> Result<bool, Error> {
-        if self.buffer.len() > LARGEST_VALUE {
+    /// Waits until the buffer holds this much. False if the reply ends first.
+    async fn has(&mut self, length: usize) -> Result<bool, Error> {
+        if length > LARGEST_VALUE {
             return Err(Error::Other("an object in the reply is larger than 32 MiB".into()));
         }
-        let chunk = tokio::time::timeout(self.patience, self.chunks.next())
-            .await
-            .map_err(|_| Error::Other("the API server's reply stalled".into()))?;
-        Ok(chunk.transpose()?.map(|chunk| self.buffer.extend_from_slice(&chunk)).is_some())
+        while self.buffer.len() < length {
+            let chunk = tokio::time::timeout(self.patience, self.chunks.next())
+                .await
+                .map_err(|_| Error::Other("the API server's reply stalled".into()))?;
+            let Some(chunk) = chunk.transpose()? else { return Ok(false) };
+            self.received += chunk.len() as u64;
+            self.buffer.extend_from_slice(&chunk);
+        }
+        Ok(true)
     }
 }
 
@@ -154,23 +153,28 @@ fn cut_short() -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Resource, protobuf::Fields};
 
-    const ITEMS: [&str; 3] = [r#"{"a":"]},\"é"}"#, r#"{"items":[1,{"b":null}]}"#, "{}"];
+    const THINGS: Resource = Resource::new("v1", "Thing", "things");
+    const ITEMS: [&[u8]; 3] = [&[0xff; 300], b"", b"k8s\0"];
 
-    fn list() -> String {
-        let items = ITEMS.join(" ,\n");
-        format!(r#"{{"kind":"L","n":123,"items": [{items}],"metadata":{{"resourceVersion":"7"}}}}"#)
+    fn list(items: &[&[u8]]) -> Bytes {
+        let mut list = Fields::default();
+        let meta = ListMeta { resource_version: "7".into(), ..ListMeta::default() };
+        list.push(LIST_METADATA, &meta.encode_to_vec());
+        items.iter().for_each(|item| list.push(LIST_ITEM, item));
+        protobuf::wrap(THINGS, list.bytes().into())
     }
 
-    fn chunked(bytes: &[u8], rng: &mut fastrand::Rng) -> JsonStream {
+    fn chunked(bytes: &[u8], rng: &mut fastrand::Rng) -> Stream {
         let chunks: Vec<_> =
             bytes.chunks(rng.usize(1..40)).map(Bytes::copy_from_slice).map(Ok).collect();
-        JsonStream::new(futures::stream::iter(chunks).boxed(), Duration::from_secs(1))
+        Stream::new(futures::stream::iter(chunks).fuse().boxed(), Duration::from_secs(1))
     }
 
-    async fn items(stream: JsonStream) -> Result<Vec<String>, Error> {
+    async fn items(stream: Stream) -> Result<Vec<Vec<u8>>, Error> {
         let mut items = Vec::new();
-        let mut keep = |item: &str| {
+        let mut keep = |item: &[u8]| {
             items.push(item.to_owned());
             Ok(())
         };
@@ -182,36 +186,46 @@ mod tests {
     async fn a_list_reads_the_same_however_it_is_chunked() {
         let mut rng = fastrand::Rng::with_seed(6);
         for _ in 0..200 {
-            assert_eq!(items(chunked(list().as_bytes(), &mut rng)).await.unwrap(), ITEMS);
+            let sent = &ITEMS[..rng.usize(..=ITEMS.len())];
+            assert_eq!(items(chunked(&list(sent), &mut rng)).await.unwrap(), sent);
         }
     }
 
     #[tokio::test]
     async fn a_partial_reply_is_never_taken_for_a_shorter_list() {
-        let (list, mut rng) = (list(), fastrand::Rng::with_seed(7));
+        let (list, mut rng) = (list(&ITEMS), fastrand::Rng::with_seed(7));
         for cut in 0..list.len() {
-            assert!(items(chunked(&list.as_bytes()[..cut], &mut rng)).await.is_err(), "{cut}");
+            assert!(items(chunked(&list[..cut], &mut rng)).await.is_err(), "{cut}");
         }
-        assert!(items(chunked(br#"{"ok":true}"#, &mut rng)).await.is_err());
-    }
-
-    #[tokio::test]
-    async fn an_empty_list_may_be_null() {
-        for none in ["[]", "null"] {
-            let list = format!(r#"{{"metadata":{{"resourceVersion":"7"}},"items":{none}}}"#);
-            let stream = chunked(list.as_bytes(), &mut fastrand::Rng::with_seed(8));
-            assert!(items(stream).await.unwrap().is_empty());
+        for other in [r#"{"items":[]}"#.into(), protobuf::wrap(THINGS, vec![])] {
+            assert!(items(chunked(&other, &mut rng)).await.is_err());
         }
     }
 
     #[tokio::test]
-    async fn a_watch_yields_whole_lines_only() {
+    async fn a_watch_yields_whole_events_only() {
         let mut rng = fastrand::Rng::with_seed(9);
-        for _ in 0..50 {
-            let mut stream = chunked(b"one\ntwo\nthr", &mut rng);
-            assert_eq!(stream.line().await.unwrap().unwrap(), "one\n");
-            assert_eq!(stream.line().await.unwrap().unwrap(), "two\n");
-            assert!(stream.line().await.unwrap().is_none());
+        let frames = ITEMS.map(|item| {
+            let object = Embedded { envelope: protobuf::wrap(THINGS, item.into()) };
+            let event = Event { r#type: "ADDED".into(), object }.encode_to_vec();
+            [&(event.len() as u32).to_be_bytes(), &*event].concat()
+        });
+        for cut in 0..frames[2].len() {
+            let watch = [&frames[0], &frames[1], &frames[2][..cut]].concat();
+            let mut stream = chunked(&watch, &mut rng);
+            for item in &ITEMS[..2] {
+                assert_eq!(
+                    stream.event().await.unwrap().unwrap(),
+                    ("ADDED".into(), (*item).into())
+                );
+            }
+            assert!(stream.event().await.unwrap().is_none());
         }
+    }
+
+    #[tokio::test]
+    async fn an_oversized_object_is_refused_before_it_arrives() {
+        let mut stream = chunked(&u32::MAX.to_be_bytes(), &mut fastrand::Rng::with_seed(8));
+        assert!(stream.event().await.unwrap_err().to_string().contains("larger than 32 MiB"));
     }
 }

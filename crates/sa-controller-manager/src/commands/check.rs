@@ -137,8 +137,8 @@ fn could_not_run(error: Error) -> Finding {
     Status::Skipped.because(format!("it could not run: {error}"))
 }
 
-fn server(host: &str, version: &str) -> Result<Finding, Error> {
-    let version: Value = serde_json::from_str(version)?;
+fn server(host: &str, version: &[u8]) -> Result<Finding, Error> {
+    let version: Value = serde_json::from_slice(version)?;
     let text = |field: &str| version[field].as_str().unwrap_or_default();
     let found = format!("{host} runs Kubernetes {}", text("gitVersion"));
     let (oldest, newest) = (TESTED_MINORS.start(), TESTED_MINORS.end());
@@ -227,7 +227,7 @@ async fn published(
         return Ok(Status::Skipped.because("the root CA publisher is off"));
     };
     let key = Key::new("kube-system", api::ROOT_CA);
-    Ok(match client.get(api::CONFIG_MAPS, &key).await?.map(|json| RootCaFacts::read(&json)).transpose()? {
+    Ok(match client.get(api::CONFIG_MAPS, &key).await?.map(|stored| RootCaFacts::read(&stored)).transpose()? {
         None => Status::Skipped.because(format!("{key} does not exist yet")),
         Some(found) if found.facts.0.ca == Some(CaDigest(ca.digest())) => Status::Pass.because(format!("the CA equals the one in {key}")),
         Some(_) => Status::Fail

@@ -152,9 +152,11 @@ async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result
         (Reason::Unverified, _) => refuse("cannot tell whether it works"),
         (state, _) if state.is_dead() => {
             // Had it worked, this would count as a use, so only tokens believed dead are tried.
-            let json = client.get(api::SECRETS, &row.key).await?;
-            let token =
-                json.map(|json| token_in(&json)).transpose()?.filter(|token| !token.is_empty());
+            let stored = client.get(api::SECRETS, &row.key).await?;
+            let token = stored
+                .map(|stored| token_in(&stored))
+                .transpose()?
+                .filter(|token| !token.is_empty());
             let Some(token) = token else { return refuse("it has changed meanwhile") };
             match verifier::review(client, &token, &[]).await? {
                 None => refuse(

@@ -59,6 +59,8 @@ pub enum Fault {
     None,
     /// Answer it without asking the API server.
     Reply(u16, String),
+    /// Answer it with what `Api::protobuf` got from the API server earlier.
+    Replay(Vec<u8>),
     /// Forward it only once the rule is dropped.
     Hold,
     /// Forward it, and keep the reply back until the rule is dropped.

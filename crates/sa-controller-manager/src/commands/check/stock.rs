@@ -2,8 +2,7 @@
 //! so this reads its Pods' flags, or failing that, looks at who wrote the newest root CA.
 
 use sa_controllers::{Controller, Selection, Settings, api};
-use sa_runtime::{Error, client::Client, object::Meta};
-use serde_json::Value;
+use sa_runtime::{Error, client::Client, object::Meta, protobuf::values_at};
 
 use super::{Finding, Status};
 
@@ -17,11 +16,8 @@ pub(super) async fn check(client: &Client, settings: &Settings) -> Result<Findin
     let mut pods = Vec::new();
     let selection =
         api::PODS.all().within("kube-system").with_labels(&format!("component={STOCK}"));
-    let listed = client
-        .list(&selection, |json| {
-            serde_json::from_str::<Value>(json).map(|pod| pods.push(pod)).map_err(Error::from)
-        })
-        .await;
+    let listed =
+        client.list(&selection, |pod| command_line(pod).map(|words| pods.push(words))).await;
     if listed.is_err() || pods.is_empty() {
         return by_newest_root_ca(client).await;
     }
@@ -34,12 +30,18 @@ pub(super) async fn check(client: &Client, settings: &Settings) -> Result<Findin
     })
 }
 
-fn runs(pod: &Value, controller: Controller) -> bool {
-    let container = &pod["spec"]["containers"][0];
-    let words =
-        ["command", "args"].into_iter().flat_map(|list| container[list].as_array()).flatten();
-    let words =
-        Vec::from_iter(words.flat_map(Value::as_str).flat_map(|word| word.split(['=', ' '])));
+/// That of a Pod's first container.
+fn command_line(pod: &[u8]) -> Result<Vec<String>, Error> {
+    const SPEC_CONTAINERS: &[u32] = &[2, 2];
+    const COMMAND: &[u32] = &[3];
+    const ARGS: &[u32] = &[4];
+    let container = values_at(pod, SPEC_CONTAINERS)?.first().copied().unwrap_or_default();
+    let words = [values_at(container, COMMAND)?, values_at(container, ARGS)?].concat();
+    Ok(words.into_iter().map(|word| String::from_utf8_lossy(word).into()).collect())
+}
+
+fn runs(command_line: &[String], controller: Controller) -> bool {
+    let words = Vec::from_iter(command_line.iter().flat_map(|word| word.split(['=', ' '])));
     let values = |flag| {
         Vec::from_iter(words.windows(2).filter(|pair| pair[0] == flag).map(|pair| pair[1]))
             .join(",")
@@ -53,9 +55,9 @@ fn runs(pod: &Value, controller: Controller) -> bool {
 
 async fn by_newest_root_ca(client: &Client) -> Result<Finding, Error> {
     let mut newest = None;
-    let keep = |json: &str| {
-        let meta = Meta::of(json)?;
-        let by_stock = sa_controllers::ca_writer(json).is_some_and(|writer| writer == STOCK);
+    let keep = |stored: &[u8]| {
+        let meta = Meta::of(stored)?;
+        let by_stock = sa_controllers::ca_writer(stored).is_some_and(|writer| writer == STOCK);
         newest = newest.take().max(Some((meta.created(), !by_stock, meta.key())));
         Ok(())
     };

@@ -9,12 +9,12 @@ use std::time::Duration;
 use anyhow::Result;
 use sa_controllers::{api, facts::fingerprint_in};
 use sa_runtime::{
-    Error,
-    client::{Client, Method, Request},
+    Draft, Error,
+    client::{Client, Request},
     for_each,
-    object::{self, Meta},
+    object::Meta,
+    protobuf,
 };
-use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Action, NO_REVOKING, Step};
@@ -68,7 +68,7 @@ pub(super) async fn carry_out(
         .advance(&State::Requested, |step, secret| {
             withdraw(secret);
             if step.action == Action::Repair && may_clear && !interrupted {
-                secret["data"]["token"] = "".into();
+                secret.fields.set_entry(api::DATA, "token", Some(""));
             }
         })
         .await?;
@@ -101,15 +101,15 @@ pub(super) async fn carry_out(
     Ok(steps.iter().filter(|(_, state)| *state == State::Reissued).count())
 }
 
-fn request(step: &Step, secret: &mut Value) {
-    secret["metadata"]["annotations"][api::REISSUE_ANNOTATION] =
-        step.row.fingerprint.map(api::reissue_request).into();
+fn request(step: &Step, secret: &mut Draft) {
+    secret.annotate(
+        api::REISSUE_ANNOTATION,
+        step.row.fingerprint.map(api::reissue_request).as_deref(),
+    );
 }
 
-fn withdraw(secret: &mut Value) {
-    secret["metadata"]["annotations"]
-        .as_object_mut()
-        .map(|annotations| annotations.remove(api::REISSUE_ANNOTATION));
+fn withdraw(secret: &mut Draft) {
+    secret.annotate(api::REISSUE_ANNOTATION, None);
 }
 
 impl Swaps<'_> {
@@ -133,7 +133,7 @@ impl Swaps<'_> {
     async fn advance(
         &mut self,
         state: &State,
-        edit: impl Fn(&Step, &mut Value),
+        edit: impl Fn(&Step, &mut Draft),
     ) -> Result<(), Error> {
         let (client, total) = (self.client, self.steps.len());
         let mut reissued = self.steps.iter().filter(|(_, state)| *state == State::Reissued).count();
@@ -160,7 +160,7 @@ impl Swaps<'_> {
 async fn apply(
     client: &Client,
     step: &Step,
-    edit: impl Fn(&Step, &mut Value),
+    edit: impl Fn(&Step, &mut Draft),
 ) -> Result<State, Error> {
     for _ in 1..ATTEMPTS {
         match attempt(client, step, &edit).await {
@@ -176,34 +176,30 @@ async fn apply(
 async fn attempt(
     client: &Client,
     step: &Step,
-    edit: impl Fn(&Step, &mut Value),
+    edit: impl Fn(&Step, &mut Draft),
 ) -> Result<State, Error> {
     let key = &step.row.key;
-    let json = client.get(api::SECRETS, key).await?;
-    let Some(json) =
-        json.filter(|json| Meta::of(json).is_ok_and(|meta| *meta.uid == *step.row.uid))
+    let stored = client.get(api::SECRETS, key).await?;
+    let Some(stored) =
+        stored.filter(|stored| Meta::of(stored).is_ok_and(|meta| *meta.uid == *step.row.uid))
     else {
         return Ok(State::Failed("the Secret was deleted meanwhile".into()));
     };
-    let (state, before) = (state_of(step, &json)?, object::editable(&json)?);
+    let (state, before) = (state_of(step, &stored)?, Draft::of(&stored)?);
     let mut after = before.clone();
     edit(step, &mut after);
     if after == before || !matches!(state, State::Untouched | State::Requested) {
         return Ok(state);
     }
-    let request = Request::new(Method::PUT, api::SECRETS.object_path(key), &after)?;
-    state_of(step, &client.call(request).await?)
+    let request = Request::replace(api::SECRETS, key, &after);
+    state_of(step, &protobuf::unwrap(client.call(request).await?)?)
 }
 
-fn state_of(step: &Step, json: &str) -> Result<State, Error> {
-    Ok(match fingerprint_in(json)? {
+fn state_of(step: &Step, stored: &[u8]) -> Result<State, Error> {
+    Ok(match fingerprint_in(stored)? {
         None => State::Cleared,
         fingerprint if fingerprint != step.row.fingerprint => State::Reissued,
-        _ if object::editable(json)?["metadata"]["annotations"][api::REISSUE_ANNOTATION]
-            .is_string() =>
-        {
-            State::Requested
-        }
+        _ if Meta::of(stored)?.annotation(api::REISSUE_ANNOTATION).is_some() => State::Requested,
         _ => State::Untouched,
     })
 }
