@@ -72,6 +72,70 @@ fn out_of_range_times_in_managed_fields_hinder_nothing() {
     assert_eq!(controller.metric("watch_errors_total"), 0.);
 }
 
+/// `spoil_text` turns this into bytes of the same length that are not UTF-8.
+const SOUND: &str = "odd-é";
+const SPOILT: &[u8] = b"odd-\xff\xfe";
+
+fn spoil_text(cluster: &Cluster, path: &str) {
+    let mut object = cluster.api.protobuf("GET", path, &Value::Null);
+    while let Some(at) = object.windows(SOUND.len()).position(|text| text == SOUND.as_bytes()) {
+        object[at..][..SPOILT.len()].copy_from_slice(SPOILT);
+    }
+    cluster.api.put_protobuf(path, object);
+    assert!(is_spoilt(cluster, path), "{path}");
+}
+
+fn is_spoilt(cluster: &Cluster, path: &str) -> bool {
+    cluster.api.protobuf("GET", path, &Value::Null).windows(SPOILT.len()).any(|text| text == SPOILT)
+}
+
+#[test]
+fn text_that_is_not_utf8_hinders_nothing_and_is_written_back_as_it_was() {
+    let cluster = Cluster::new(Options::default());
+    let (controller, ns) = (cluster.controller(&[]), cluster.namespace());
+    cluster.settle(&controller);
+    controller.stop();
+    track_since(&cluster.api, &days_ago(1000));
+    ns.create(ACCOUNTS, merged(account("a", &["s", "mounted"]), annotated(json!({ "x": SOUND }))));
+    ns.create(SECRETS, merged(token_secret("s", "a"), annotated(json!({ "x": SOUND }))));
+    ns.secret("mounted", "a");
+    ns.secret("stray", SOUND);
+    ns.patch(
+        CONFIG_MAPS,
+        ROOT_CA,
+        merged(json!({ "data": null }), annotated(json!({ "x": SOUND }))),
+    );
+    create_idle_workloads(&ns);
+    let deployments = Kind("apps/v1", "deployments");
+    let spec = json!({ "imagePullSecrets": [{ "name": SOUND }, { "name": "mounted" }] });
+    ns.patch(deployments, "idle", json!({ "spec": { "template": { "spec": spec } } }));
+    let lease =
+        merged(annotated(json!({ "x": SOUND })), json!({ "spec": { "holderIdentity": SOUND } }));
+    cluster.api.patch(LEASES, "kube-system", ACCOUNT, &lease);
+    let paths = [
+        ACCOUNTS.path(&ns.name, "a"),
+        SECRETS.path(&ns.name, "s"),
+        SECRETS.path(&ns.name, "stray"),
+        CONFIG_MAPS.path(&ns.name, ROOT_CA),
+        deployments.path(&ns.name, "idle"),
+        LEASES.path("kube-system", ACCOUNT),
+    ];
+    paths.iter().for_each(|path| spoil_text(&cluster, path));
+
+    let controller = cluster.controller(&QUICK_CLEANER);
+    ns.wait_for(CONFIG_MAPS, ROOT_CA, |found| found["data"]["ca.crt"].is_string());
+    ns.wait_for_event("stray", "AccountMissing", "");
+    ns.wait_for(SECRETS, "s", |secret| {
+        label(secret, INVALID_SINCE).is_some() && !data(secret, "token").is_empty()
+    });
+    assert_eq!(label(&ns.get(SECRETS, "mounted"), INVALID_SINCE), None);
+    cluster.cli(&["audit", "-A", "--rules=ours"]).exits(0);
+    ns.delete(SECRETS, "mounted");
+    ns.wait_for(ACCOUNTS, "a", |account| listed_secrets(account) == ["s"]);
+    paths.iter().for_each(|path| assert!(is_spoilt(&cluster, path), "{path}"));
+    assert_eq!(controller.metric("watch_errors_total"), 0.);
+}
+
 #[test]
 fn any_text_in_the_name_annotation_stays_text() {
     let cluster = Cluster::take();

@@ -17,9 +17,11 @@ use reqwest::{
 };
 use serde_json::{Value, json};
 
-use crate::{control_plane::ISSUER, wait};
+use crate::{control_plane::ISSUER, wait, wire};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const METADATA_ONLY: &str =
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// An API version and a plural.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,9 +87,13 @@ impl Api {
 
     fn prepare(&self, method: &str, path: &str, body: &Value) -> RequestBuilder {
         let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.prepare_bytes(method, path, body.into())
+    }
+
+    fn prepare_bytes(&self, method: &str, path: &str, body: Vec<u8>) -> RequestBuilder {
         let verb = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
         let request = self.http.request(verb, self.url_of_request(path)).bearer_auth(&self.token);
-        request.header("content-type", content_type(method)).body(body)
+        request.header("content-type", content_type(method, &body)).body(body)
     }
 
     /// Counts the request too.
@@ -114,9 +120,13 @@ impl Api {
     /// The reply in the format that the product asks for.
     #[track_caller]
     pub fn protobuf(&self, method: &str, path: &str, body: &Value) -> Vec<u8> {
-        let request = self.prepare(method, path, body).header("accept", PROTOBUF);
-        let reply = request.send().and_then(Response::error_for_status).and_then(Response::bytes);
-        reply.expect("a successful reply").into()
+        protobuf_reply(self.prepare(method, path, body))
+    }
+
+    /// Writes back what `protobuf` returned. Unlike JSON, it can hold text that is not UTF-8.
+    #[track_caller]
+    pub fn put_protobuf(&self, path: &str, object: Vec<u8>) -> Vec<u8> {
+        protobuf_reply(self.prepare_bytes("PUT", path, object))
     }
 
     #[track_caller]
@@ -220,10 +230,7 @@ impl Api {
     /// The same across the cluster and from `version`, as protobuf and with metadata alone.
     pub fn watch_metadata(&self, kind: Kind, query: &str, version: &str) -> Response {
         let request = self.watch_request(kind, "", &format!("{query}&timeoutSeconds=300"), version);
-        request
-            .header("accept", format!("{PROTOBUF};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"))
-            .send()
-            .expect("a watch")
+        request.header("accept", METADATA_ONLY).send().expect("a watch")
     }
 
     /// The resourceVersion of the server's cache of a kind, once that is filled.
@@ -250,6 +257,16 @@ impl Api {
     }
 }
 
-fn content_type(method: &str) -> &'static str {
-    if method == "PATCH" { "application/merge-patch+json" } else { "application/json" }
+#[track_caller]
+fn protobuf_reply(request: RequestBuilder) -> Vec<u8> {
+    let reply = request.header("accept", PROTOBUF).send().and_then(Response::error_for_status);
+    reply.and_then(Response::bytes).expect("a successful reply").into()
+}
+
+fn content_type(method: &str, body: &[u8]) -> &'static str {
+    match method {
+        "PATCH" => "application/merge-patch+json",
+        _ if wire::is_protobuf(body) => PROTOBUF,
+        _ => "application/json",
+    }
 }

@@ -15,6 +15,7 @@ pub mod proxy;
 pub mod stock;
 pub mod tools;
 pub mod wait;
+pub mod wire;
 
 pub use api::{Api, Kind};
 pub use control_plane::ControlPlane;

@@ -57,6 +57,20 @@ fn bursts_of_429_and_5xx_on_every_request_lose_nothing() {
 }
 
 #[test]
+fn a_proxy_that_answers_in_json_is_named_as_the_cause() {
+    let cluster = Cluster::take();
+    let (proxy, empty) = (Proxy::start(&cluster), json!({ "kind": "List", "items": [] }));
+    let rewriting = proxy.each("list", "serviceaccounts", Fault::Reply(200, empty.to_string()));
+    let controller = Controller::launch(&cluster, proxy.port, &[]);
+    wait::until("readiness to name the cause", || {
+        controller.get("/readyz").1.contains("not Kubernetes' protobuf; any proxy")
+    });
+    drop(rewriting);
+    let _controller = controller.ready();
+    cluster.namespace().filled("s", "default");
+}
+
+#[test]
 fn black_holed_connections_are_replaced() {
     let cluster = Cluster::take();
     let (proxy, controller) = cluster.proxied(&[]);

@@ -62,7 +62,9 @@ pub(crate) async fn references(
             client
                 .list(&list, |object| {
                     let (kind, holder) = (list.resource.kind, Meta::of(object)?);
-                    secret_names(object, kind)?.iter().for_each(|name| note(kind, &holder, name));
+                    for name in secret_names(object, kind)? {
+                        note(kind, &holder, &String::from_utf8_lossy(name));
+                    }
                     Ok(())
                 })
                 .await
@@ -72,26 +74,26 @@ pub(crate) async fn references(
     Ok(found.into_inner())
 }
 
-fn secret_names(object: &[u8], kind: &str) -> Result<Vec<String>, Error> {
-    let mut names = Vec::new();
-    let mut note = |message, path| {
-        let found = values_at(message, path)?;
-        names.extend(found.into_iter().map(|name| String::from_utf8_lossy(name).into_owned()));
-        Ok::<_, Error>(())
-    };
-    for spec in values_at(object, pod_spec_path(kind)?)? {
-        for (lists, paths) in
-            [(&CONTAINERS[..], &IN_CONTAINER[..]), (&[VOLUME_SOURCES], &IN_VOLUME_SOURCE)]
-        {
-            for list in lists {
-                for item in values_at(spec, list)? {
-                    paths.iter().try_for_each(|path| note(item, path))?;
-                }
-            }
+fn secret_names<'a>(object: &'a [u8], kind: &str) -> Result<Vec<&'a [u8]>, Error> {
+    let specs = values_at(object, pod_spec_path(kind)?)?;
+    let (containers, volumes) = (follow(&specs, &CONTAINERS)?, follow(&specs, &[VOLUME_SOURCES])?);
+    Ok([
+        follow(&specs, &[IMAGE_PULL_SECRETS])?,
+        follow(&containers, &IN_CONTAINER)?,
+        follow(&volumes, &IN_VOLUME_SOURCE)?,
+    ]
+    .concat())
+}
+
+/// The values at each of the paths in each of the messages.
+fn follow<'a>(messages: &[&'a [u8]], paths: &[Path]) -> Result<Vec<&'a [u8]>, Error> {
+    let mut values = Vec::new();
+    for message in messages {
+        for path in paths {
+            values.extend(values_at(message, path)?);
         }
-        note(spec, IMAGE_PULL_SECRETS)?;
     }
-    Ok(names)
+    Ok(values)
 }
 
 fn pod_spec_path(kind: &str) -> Result<Path, Error> {

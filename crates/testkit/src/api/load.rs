@@ -5,7 +5,8 @@ use futures::{StreamExt, stream};
 use reqwest::{Client, Method};
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Api, content_type};
+use super::{Api, METADATA_ONLY, content_type};
+use crate::wire;
 
 /// Keeps its connections from one call to the next.
 pub struct Load {
@@ -28,14 +29,22 @@ impl Api {
 }
 
 impl Load {
-    /// Sends each pair of path and body. All must succeed.
-    pub fn send(&self, method: &str, writes: impl IntoIterator<Item = (String, String)>) {
+    /// Sends each pair of path and body. All must succeed. A protobuf write asks for the cheapest
+    /// reply, as the product's do.
+    pub fn send<B: Into<Vec<u8>>>(
+        &self,
+        method: &str,
+        writes: impl IntoIterator<Item = (String, B)>,
+    ) {
         let Self { api, http, runtime, at_once } = self;
         let verb = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
-        let write = async |(path, body): (String, String)| {
-            let request = http.request(verb.clone(), api.url_of_request(&path));
-            let request =
-                request.bearer_auth(&api.token).header("content-type", content_type(method));
+        let write = async |(path, body): (String, B)| {
+            let body = body.into();
+            let request = http
+                .request(verb.clone(), api.url_of_request(&path))
+                .bearer_auth(&api.token)
+                .header("content-type", content_type(method, &body))
+                .header("accept", if wire::is_protobuf(&body) { METADATA_ONLY } else { "*/*" });
             let reply = request.body(body).send().await.expect("a reply");
             let (status, body) = (reply.status(), reply.bytes().await.expect("a whole reply"));
             assert!(status.is_success(), "{method} {path}: {body:?}");

@@ -11,9 +11,9 @@ use sa_testkit::{
     proxy::DelayLine,
     stock,
 };
-use serde_json::json;
 
 use crate::{
+    ceiling,
     countdown::Countdown,
     fixtures::*,
     latency::Stopwatch,
@@ -23,8 +23,6 @@ use crate::{
 
 const SHAPE: (usize, usize) = (40, 100);
 const TOKENS: usize = SHAPE.0 * SHAPE.1;
-/// As many as our controllers have in flight.
-const CEILING_WRITERS: usize = 32;
 /// Fills and deletions are close to their targets, so noise must be averaged over more runs.
 const RUNS_FACTOR: usize = 3;
 
@@ -61,18 +59,12 @@ pub fn tokens(report: &Report) {
     for who in (0..RUNS_FACTOR).flat_map(|_| report.turns(WITH_CEILING)) {
         let plane = fixture.fresh();
         if who == Contender::Ceiling {
-            let ready_made = Vec::from_iter(
-                plane
-                    .api
-                    .list(SECRETS, "", ONLY_TOKENS)
-                    .into_iter()
-                    .map(|secret| as_filled(plane, secret)),
-            );
+            let ready_made = ceiling::fills(plane);
             let (filled, meter) = (
                 Countdown::start(plane, SECRETS, ONLY_TOKENS, "MODIFIED", TOKENS),
                 Meter::start(plane, None),
             );
-            plane.api.load(CEILING_WRITERS).send("PUT", ready_made);
+            plane.api.load(ceiling::WRITERS).send("PUT", ready_made);
             meter.record(report, name, (who, None), (TOKENS, filled.end()), targets);
             continue;
         }
@@ -101,9 +93,10 @@ pub fn tokens(report: &Report) {
     }
 
     let plane = fixture.fresh();
+    let identity = stock_identity(plane, plane.port);
     let (filled, started) =
         (Countdown::start(plane, SECRETS, ONLY_TOKENS, "MODIFIED", 100), Instant::now());
-    let _on_its_defaults = stock::start(plane, &[]);
+    let _on_its_defaults = stock::start(plane, &[&identity]);
     let rate = 100. / (filled.end() - started).as_secs_f64();
     report.record(
         "First 100 Secrets with the default rate limit: per second",
@@ -122,19 +115,13 @@ pub fn namespaces(report: &Report) {
     for who in report.turns(WITH_CEILING) {
         let (plane, start) = (fixture.fresh(), who.prepare(&fixture, fixture.port, &[]));
         let template = plane.api.get(CONFIG_MAPS, "default", ROOT_CA).expect("a published CA");
-        let root_ca = json!({ "metadata": { "name": ROOT_CA, "annotations": template["metadata"]["annotations"] }, "data": template["data"] });
-        let ready_made =
-            [(ACCOUNTS, named("default").to_string()), (CONFIG_MAPS, root_ca.to_string())];
+        let ready_made = ceiling::namespace_defaults(COUNT, &template);
         let [accounts, cas] =
             [ACCOUNTS, CONFIG_MAPS].map(|kind| Countdown::start(plane, kind, "", "ADDED", COUNT));
         let meter = Meter::start(plane, None);
         let process = (who != Contender::Ceiling).then(start);
         if process.is_none() {
-            let write = |index: usize| {
-                let (kind, body) = &ready_made[index % 2];
-                (kind.path(&namespace(index / 2), ""), body.clone())
-            };
-            plane.api.load(CEILING_WRITERS).send("POST", (0..2 * COUNT).map(write));
+            plane.api.load(ceiling::WRITERS).send("POST", ready_made);
         }
         meter.record(
             report,

@@ -9,7 +9,7 @@ use std::{
 };
 
 use prost::Message;
-use sa_testkit::{ControlPlane, Kind};
+use sa_testkit::{ControlPlane, Kind, wire};
 
 /// Counts watch events of one type in the background.
 pub struct Countdown(JoinHandle<Instant>);
@@ -62,24 +62,6 @@ struct RawExtension {
     raw: Vec<u8>,
 }
 
-#[derive(Message)]
-struct Envelope {
-    #[prost(message, required, tag = 2)]
-    object: Object,
-}
-
-#[derive(Message)]
-struct Object {
-    #[prost(message, required, tag = 1)]
-    metadata: Metadata,
-}
-
-#[derive(Message)]
-struct Metadata {
-    #[prost(string, tag = 6)]
-    resource_version: String,
-}
-
 impl Event {
     fn read(frames: &mut impl Read) -> Option<Self> {
         let mut length = [0; 4];
@@ -90,7 +72,6 @@ impl Event {
     }
 
     fn version(self) -> Option<String> {
-        let envelope = Envelope::decode(self.object.raw.strip_prefix(b"k8s\0")?).ok()?;
-        Some(envelope.object.metadata.resource_version)
+        Some(wire::Object::from_body(&self.object.raw)?.metadata.resource_version)
     }
 }

@@ -119,14 +119,3 @@ pub fn assert_filled(plane: &ControlPlane, count: usize, ca: &str) {
         assert!(index % 100 != 0 || plane.api.identity(&token).is_some());
     }
 }
-
-/// The path and body of a write that fills an empty Secret, with a token that nobody signed.
-pub fn as_filled(plane: &ControlPlane, secret: Value) -> (String, String) {
-    let namespace = text(&secret["metadata"]["namespace"]).to_owned();
-    let data = json!({ "token": encode("x".repeat(950)), "ca.crt": encode(plane.authority.pem()), "namespace": encode(&namespace) });
-    let metadata = json!({ "managedFields": null, "annotations": { ACCOUNT_UID: uid(&secret) } });
-    (
-        SECRETS.path(&namespace, name(&secret)),
-        merged(secret, json!({ "metadata": metadata, "data": data })).to_string(),
-    )
-}

@@ -2,6 +2,7 @@
 //! each result, and prints medians and ratios. Progress goes to standard error.
 
 mod backlogs;
+mod ceiling;
 mod chart;
 mod countdown;
 mod fixtures;

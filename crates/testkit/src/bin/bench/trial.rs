@@ -40,8 +40,7 @@ impl Contender {
         port: u16,
         flags: &'a [&'a str],
     ) -> impl FnOnce() -> Process + 'a {
-        let token = plane.api.request_token("kube-system", STOCK_ACCOUNT, &json!({}));
-        let identity = flag("kubeconfig", plane.kubeconfig(port, json!({ "token": token })));
+        let identity = stock_identity(plane, port);
         let ours = Controller::flags(plane, port);
         move || match self {
             Self::Stock => {
@@ -52,6 +51,12 @@ impl Contender {
             ),
         }
     }
+}
+
+/// The flag that signs the peer in as its ServiceAccount.
+pub fn stock_identity(plane: &ControlPlane, port: u16) -> String {
+    let token = plane.api.request_token("kube-system", STOCK_ACCOUNT, &json!({}));
+    flag("kubeconfig", plane.kubeconfig(port, json!({ "token": token })))
 }
 
 /// The cost of a stretch of work, to the controller and to the API server.
