@@ -63,10 +63,9 @@ impl KeyHandle {
 
     pub(crate) async fn issue(&self, payload: String) -> Result<Token, Error> {
         match self.clone() {
-            Self::File(key) if key.is_slow() => {
-                sa_runtime::offload(move || key.issue(&payload)).await.map_err(other)
+            Self::File(key) => {
+                sa_runtime::compute(key.is_slow(), move || key.issue(&payload)).await.map_err(other)
             }
-            Self::File(key) => key.issue(&payload).map_err(other),
             Self::Signer(signer, expected) => match signer.issue(&payload).await.map_err(other)? {
                 (token, key_id) if key_id == expected => Ok(token),
                 _ => Err(other(

@@ -5,7 +5,6 @@ mod endpoint;
 mod keys;
 mod protocol;
 mod server;
-mod slices;
 
 pub use client::{SignerClient, SignerError};
 pub use endpoint::{Endpoint, Listener};

@@ -22,13 +22,12 @@ use tokio::{
 use tonic::{Status, body::Body, server::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::{Keys, Listener, protocol::*, slices::Slices};
+use crate::{Keys, Listener, protocol::*};
 
 /// Claims are about a kilobyte, and no HTTP server takes a token this large in a header.
 const LARGEST_REQUEST: usize = 256 * 1024;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-static SLICES: LazyLock<Slices> = LazyLock::new(Slices::default);
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Calls to the signer, by method and gRPC status.";
     metrics::counters("sa_controller_manager_signer_requests_total", help, &["method", "code"])
@@ -169,7 +168,7 @@ async fn sign(
             .map_err(|error| Status::internal(error.to_string()))?;
         Ok(SignResponse { header: keys.header.clone(), signature })
     };
-    if is_slow { sa_runtime::offload(reply).await } else { SLICES.run(reply).await }
+    sa_runtime::compute(is_slow, reply).await
 }
 
 fn export_keys(keys: watch::Receiver<Arc<Keys>>) {

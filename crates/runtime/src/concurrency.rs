@@ -1,4 +1,4 @@
-//! Doing several things at once on one thread, and slow things off it.
+//! Doing several things at once on one thread.
 
 use futures::{StreamExt, stream};
 
@@ -17,13 +17,4 @@ pub async fn for_each<T, R, Work: Future<Output = Result<R, Error>>>(
         done(result?);
     }
     Ok(())
-}
-
-/// Runs `work` on another thread, for work that is slow enough to hold up this one.
-pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,
-        Err(panicked) => std::panic::resume_unwind(panicked.into_panic()),
-    }
 }

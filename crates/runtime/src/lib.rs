@@ -6,6 +6,7 @@
 
 pub mod cache;
 pub mod client;
+mod compute;
 mod concurrency;
 pub mod connection;
 mod draft;
@@ -21,7 +22,8 @@ mod resource;
 pub mod server;
 pub mod throttle;
 
-pub use concurrency::{for_each, offload};
+pub use compute::compute;
+pub use concurrency::for_each;
 pub use draft::{Draft, managers};
 pub use error::{Error, Status};
 pub use resource::{Collection, Key, Resource};
