@@ -220,11 +220,7 @@ fn a_client_rate_limit_slows_work_but_not_the_lease() {
     ns.account("a", &[]);
     (0..60).for_each(|index| drop(ns.secret(&format!("s{index}"), "a")));
     let started = std::time::Instant::now();
-    let controller = cluster.controller(&[
-        "--kube-api-qps=20",
-        "--kube-api-burst=10",
-        "--concurrent-serviceaccount-token-syncs=64",
-    ]);
+    let controller = cluster.controller(&["--kube-api-qps=20", "--kube-api-burst=10"]);
     controller.wait_for_metric("tokens_issued_total", |issued| issued == 60.);
     assert!(started.elapsed().as_secs_f64() >= (60. - 10.) / 20., "the limit was exceeded");
     assert!(!controller.output().contains("lost the lease"));

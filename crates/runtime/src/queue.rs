@@ -48,6 +48,8 @@ pub struct RetryBudget(Arc<Semaphore>);
 
 impl RetryBudget {
     const SLOTS: usize = 20;
+    /// Retries that hang in one queue leave some slots for the others.
+    const SLOTS_PER_QUEUE: usize = 16;
     const PENALTY: Duration = Duration::from_secs(2);
 
     fn penalize(slot: OwnedSemaphorePermit) {
@@ -185,7 +187,8 @@ impl Queue {
         has_slot: bool,
     ) -> impl Iterator<Item = Lane> {
         let unreserved = (self.workers - self.workers.div_ceil(8)).max(1);
-        let may_retry = has_slot && retrying < self.workers.div_ceil(2);
+        let may_retry =
+            has_slot && retrying < self.workers.div_ceil(2).min(RetryBudget::SLOTS_PER_QUEUE);
         [
             (working < self.workers).then_some(Lane::Fresh),
             (working < unreserved && may_retry).then_some(Lane::Retry),

@@ -54,7 +54,7 @@ pub struct RunFlags {
     legacy_service_account_token_clean_up_interval: Duration,
 
     /// How many token Secrets are worked on at once.
-    #[arg(long, value_name = "COUNT", default_value_t = 32, value_parser = value_parser!(u16).range(1..=1000))]
+    #[arg(long, value_name = "COUNT", default_value_t = 64, value_parser = value_parser!(u16).range(1..=1000))]
     concurrent_serviceaccount_token_syncs: u16,
 
     /// Sets automountServiceAccountToken on each new default account. [default: left unset]

@@ -25,6 +25,7 @@ impl Rig {
                 name if name.starts_with("bad") && self.broken.get() => {
                     Err(Error::Other("denied".into()))
                 }
+                "bad-then-stuck" => std::future::pending().await,
                 "timed" => Ok(Next::After(60 * SECOND)),
                 _ => Ok(Next::Done),
             }
@@ -93,6 +94,19 @@ async fn mass_failure_is_a_trickle_and_recovery_is_not() {
         rig.broken.set(false);
         assert_eq!(rig.attempts_within(10 * SECOND).await.len(), 3000);
         assert!(rig.attempts_within(100 * SECOND).await.is_empty());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_hang_leave_some_of_the_budget_to_other_queues() {
+    let rig = Rig::new(1000);
+    rig.during(async {
+        rig.add("bad-then-stuck", 100, Lane::Fresh);
+        rig.attempts_within(SECOND / 50).await;
+        rig.broken.set(false);
+        assert!(!rig.attempts_within(10 * SECOND).await.is_empty());
+        assert!(rig.queue.budget.0.available_permits() > 0);
     })
     .await;
 }

@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use crate::fixtures::namespace;
 
-/// As many as our controllers have in flight.
-pub const WRITERS: usize = 32;
+/// As many as our token controller has workers.
+pub const WRITERS: usize = 64;
 
 /// A path and a body.
 type Write = (String, Vec<u8>);
