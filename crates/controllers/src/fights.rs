@@ -85,4 +85,5 @@ impl Fights {
 pub fn ca_writer(object: &[u8]) -> Option<String> {
     let others = managers(object).ok()?.into_iter().filter(|(manager, _)| manager != crate::NAME);
     Some(others.max_by_key(|(_, owned)| owned.contains("\"f:ca.crt\""))?.0)
+        .filter(|name| !name.is_empty())
 }

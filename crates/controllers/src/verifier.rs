@@ -132,7 +132,7 @@ impl State {
 /// Empty if the server publishes no keys, or not to us.
 pub async fn published_keys(client: &Client) -> Result<KeySet, Error> {
     let reply =
-        client.call(Request::get(api::JWKS_PATH).accepting("application/jwk-set+json")).await;
+        client.call(Request::get_json(api::JWKS_PATH).accepting("application/jwk-set+json")).await;
     Ok(answered(reply)?.and_then(|json| KeySet::parse(&json)).unwrap_or_default())
 }
 

@@ -67,8 +67,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// Asks for JSON, as `json` does. The others ask for protobuf.
-    pub fn get(path: impl Into<String>) -> Self {
+    /// For a document that is no API object.
+    pub fn get_json(path: impl Into<String>) -> Self {
         Self {
             method: Method::GET,
             path: path.into(),
@@ -78,8 +78,9 @@ impl Request {
         }
     }
 
+    /// Sends JSON, and asks for it.
     pub fn json(method: Method, path: String, body: &impl Serialize) -> Result<Self, Error> {
-        Ok(Self { method, body: serde_json::to_vec(body)?.into(), ..Self::get(path) })
+        Ok(Self { method, body: serde_json::to_vec(body)?.into(), ..Self::get_json(path) })
     }
 
     pub fn create(resource: Resource, key: &Key, object: &Draft) -> Self {
@@ -101,7 +102,7 @@ impl Request {
     }
 
     fn read(path: String) -> Self {
-        Self::get(path).accepting(protobuf::MEDIA_TYPE)
+        Self::get_json(path).accepting(protobuf::MEDIA_TYPE)
     }
 
     pub fn accepting(self, accept: &'static str) -> Self {

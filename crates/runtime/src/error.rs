@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{Key, Resource, protobuf};
 
@@ -116,14 +116,20 @@ pub struct Status {
 #[prost(skip_debug)]
 #[serde(default)]
 struct Wire {
-    #[prost(string, tag = 3)]
-    message: String,
+    /// An admission policy's denial can quote text that is not UTF-8.
+    #[prost(bytes, tag = 3)]
+    #[serde(deserialize_with = "text_as_bytes")]
+    message: Vec<u8>,
     #[prost(string, tag = 4)]
     reason: String,
     #[prost(message, required, tag = 5)]
     details: Details,
     #[prost(uint32, tag = 6)]
     code: u32,
+}
+
+fn text_as_bytes<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<u8>, D::Error> {
+    String::deserialize(text).map(Vec::from)
 }
 
 #[derive(Clone, Deserialize, Message)]
@@ -149,10 +155,12 @@ impl Status {
     pub(crate) fn read(body: Bytes) -> Self {
         let status = protobuf::unwrap(body.clone()).and_then(|object| Self::decode(&object));
         status.unwrap_or_else(|_| {
-            Self::from(serde_json::from_slice(&body).unwrap_or_else(|_| Wire {
-                message: String::from_utf8_lossy(&body).trim().to_owned(),
-                ..Wire::default()
-            }))
+            Self::from(
+                serde_json::from_slice(&body).unwrap_or_else(|_| Wire {
+                    message: body.trim_ascii().into(),
+                    ..Wire::default()
+                }),
+            )
         })
     }
 
@@ -164,7 +172,8 @@ impl Status {
 impl From<Wire> for Status {
     fn from(Wire { message, reason, details, code }: Wire) -> Self {
         let code = code.try_into().unwrap_or_default();
-        Self { code, reason, message: redact(&message), details, retry_after: Duration::ZERO }
+        let message = redact(&String::from_utf8_lossy(&message));
+        Self { code, reason, message, details, retry_after: Duration::ZERO }
     }
 }
 
@@ -212,6 +221,13 @@ mod tests {
         assert!(!proves(r#"{"reason":"NotFound","details":{"kind":"things","name":"b"}}"#));
         assert!(!proves(r#"{"reason":"NotFound","details":{}}"#));
         assert!(!proves("404 page not found"));
+    }
+
+    #[test]
+    fn a_message_that_is_not_utf8_spoils_nothing_else() {
+        let wire = Wire { message: b"no \xff".into(), reason: "Invalid".into(), ..Wire::default() };
+        let status = Status::decode(&wire.encode_to_vec()).unwrap();
+        assert_eq!([status.message, status.reason], ["no \u{fffd}", "Invalid"]);
     }
 
     #[test]

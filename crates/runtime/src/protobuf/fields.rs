@@ -58,8 +58,12 @@ impl Fields {
         self.filter(|field| field.number != number || keep(field.value));
     }
 
-    /// Sets one key of a map, or with `None` removes it.
+    /// Sets one key of a map, or with `None` removes it. Setting what is there changes no byte.
     pub fn set_entry(&mut self, number: u32, key: &str, value: Option<&str>) {
+        let current = self.entries(number).filter(|entry| entry.0 == key.as_bytes()).last();
+        if current.map(|entry| entry.1) == value.map(str::as_bytes) {
+            return;
+        }
         self.retain(number, |entry| last(entry, KEY) != key.as_bytes());
         if let Some(value) = value {
             let mut entry = Self::default();
@@ -163,6 +167,7 @@ mod tests {
             for _ in 0..10 {
                 let key = ["", "a", "b", "ab"][rng.usize(..4)];
                 let value = rng.bool().then(|| "é".repeat(rng.usize(..3) * 70));
+                let (before, model_before) = (edited.clone(), model.clone());
                 edited.set_entry(2, key, value.as_deref());
                 match value {
                     Some(value) => model.map.insert(key.into(), value.into()),
@@ -170,6 +175,7 @@ mod tests {
                 };
                 assert_eq!(Later::decode(edited.bytes()).unwrap(), model);
                 assert_eq!(edited.entries(2).count(), model.map.len());
+                assert_eq!(edited == before, model == model_before);
             }
         }
     }

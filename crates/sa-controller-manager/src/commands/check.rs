@@ -81,7 +81,7 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
     let client = &flags.connection.client(&connection, None)?;
 
     let (mut findings, mut complete) = (vec![], true);
-    match client.call(Request::get("/version")).await {
+    match client.call(Request::get_json("/version")).await {
         Err(error) => {
             let fix = format!("check the address, CA and credentials in {}", connection.origin());
             findings.push(
@@ -210,7 +210,7 @@ async fn verifies(client: Option<Client>) -> Result<Finding, Error> {
     let Some(client) = client else {
         return Ok(Status::Skipped.because("no CA is published with these flags"));
     };
-    Ok(match client.call(Request::get("/version")).await {
+    Ok(match client.call(Request::get_json("/version")).await {
         Err(Error::Unreachable { cause, .. }) => Status::Fail
             .because(format!("the CA does not verify the API server: {cause}"))
             .fix("give --root-ca-file the CA that signed the API server's certificate"),
