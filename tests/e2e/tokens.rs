@@ -220,16 +220,31 @@ fn a_client_rate_limit_slows_work_but_not_the_lease() {
     ns.account("a", &[]);
     (0..60).for_each(|index| drop(ns.secret(&format!("s{index}"), "a")));
     let started = std::time::Instant::now();
-    let controller = cluster.controller(&["--kube-api-qps=20", "--kube-api-burst=10"]);
+    let controller = cluster.controller(&[
+        "--kube-api-qps=20",
+        "--kube-api-burst=10",
+        "--concurrent-serviceaccount-token-syncs=64",
+    ]);
     controller.wait_for_metric("tokens_issued_total", |issued| issued == 60.);
     assert!(started.elapsed().as_secs_f64() >= (60. - 10.) / 20., "the limit was exceeded");
     assert!(!controller.output().contains("lost the lease"));
 }
 
 #[test]
-fn no_more_requests_are_sent_at_once_than_a_connection_has_streams() {
+fn fewer_secrets_are_worked_on_at_once_under_a_rate_limit() {
     let cluster = Cluster::take();
-    let (proxy, controller) = cluster.proxied(&["--concurrent-serviceaccount-token-syncs=200"]);
+    for (flag, workers) in [("--kube-api-qps=-1", 48), ("--kube-api-qps=1000", 32)] {
+        assert_fills_at_once(&cluster, flag, workers);
+    }
+}
+
+#[test]
+fn no_more_requests_are_sent_at_once_than_a_connection_has_streams() {
+    assert_fills_at_once(&Cluster::take(), "--concurrent-serviceaccount-token-syncs=200", 90);
+}
+
+fn assert_fills_at_once(cluster: &Cluster, flag: &str, count: usize) {
+    let (proxy, controller) = cluster.proxied(&[flag]);
     let ns = cluster.namespace();
     ns.account("a", &[]);
     cluster.settle(&controller);
@@ -237,8 +252,9 @@ fn no_more_requests_are_sent_at_once_than_a_connection_has_streams() {
     let (before, fills) = (controller.metric(adds), proxy.each("update", "secrets", Fault::Hold));
     (0..120).for_each(|index| drop(ns.secret(&format!("s{index}"), "a")));
     controller.wait_for_metric(adds, |added| added >= before + 120.);
-    fills.wait_for_hits(90);
-    assert_eq!(fills.hits(), 90);
+    fills.wait_for_hits(count);
+    assert_eq!(fills.hits(), count);
     drop(fills);
     controller.wait_for_metric("tokens_issued_total", |issued| issued >= 120.);
+    controller.stop();
 }

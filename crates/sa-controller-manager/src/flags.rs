@@ -53,9 +53,9 @@ pub struct RunFlags {
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = go::positive_duration)]
     legacy_service_account_token_clean_up_interval: Duration,
 
-    /// How many token Secrets are worked on at once.
-    #[arg(long, value_name = "COUNT", default_value_t = 64, value_parser = value_parser!(u16).range(1..=1000))]
-    concurrent_serviceaccount_token_syncs: u16,
+    /// How many token Secrets are worked on at once. [default: 48, or 32 under --kube-api-qps]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=1000))]
+    concurrent_serviceaccount_token_syncs: Option<u16>,
 
     /// Sets automountServiceAccountToken on each new default account. [default: left unset]
     #[arg(long, value_name = "BOOL", value_parser = go::boolean)]
@@ -117,7 +117,7 @@ impl RunFlags {
                 automount: self.default_service_account_automount,
                 image_pull_secrets: self.default_service_account_image_pull_secrets.clone(),
             },
-            token_workers: self.concurrent_serviceaccount_token_syncs.into(),
+            token_workers: self.token_workers().into(),
             grace_period: delta(self.missing_service_account_grace_period),
             clean_up_period: self.clean_up_period.get(),
             clean_up_interval: self.legacy_service_account_token_clean_up_interval,
@@ -142,6 +142,13 @@ impl RunFlags {
 
     pub fn source(&self) -> Source {
         Source { pod_ca_file: self.root_ca_file.clone(), ..self.connection.source() }
+    }
+
+    /// With more, hung writes of Secrets could leave the other controllers no request to send. Under
+    /// a rate limit, each worker only lengthens the line that those wait in.
+    fn token_workers(&self) -> u16 {
+        let default = if self.throttle().is_some() { 32 } else { 48 };
+        self.concurrent_serviceaccount_token_syncs.unwrap_or(default)
     }
 
     /// As for client-go, a negative rate means no limit.

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::fixtures::namespace;
 
 /// As many as our token controller has workers.
-pub const WRITERS: usize = 64;
+pub const WRITERS: usize = 48;
 
 /// A path and a body.
 type Write = (String, Vec<u8>);
