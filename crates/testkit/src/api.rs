@@ -195,6 +195,13 @@ impl Api {
         reply["status"]["user"]["username"].as_str().map(str::to_owned)
     }
 
+    /// The API server compares a legacy token with its own cache of the Secret, which can lag a
+    /// moment behind the fill.
+    #[track_caller]
+    pub fn wait_until_accepted(&self, token: &str) {
+        wait::until("the token to be accepted", || self.identity(token).is_some());
+    }
+
     /// A short-lived token from the TokenRequest API.
     #[track_caller]
     pub fn request_token(&self, namespace: &str, account: &str, spec: &Value) -> String {

@@ -157,7 +157,7 @@ fn audit(plane: &ControlPlane) {
     };
     assert!(run(&["audit", "-n", SHOP]).contains("1 dead"));
     run(&["reissue", "-n", SHOP, "--dead", "--yes"]);
-    assert!(api.identity(&api.token(SHOP, "pasted")).is_some());
+    api.wait_until_accepted(&api.token(SHOP, "pasted"));
 }
 
 fn delete_account(api: &Api, token: &str) {
@@ -182,6 +182,7 @@ fn fail_over(plane: &ControlPlane, mut leader: Controller) {
     plane.api.create(SECRETS, SHOP, &token_secret("after", "default"));
     let token = plane.api.token(SHOP, "after");
     let took = stopped.elapsed();
-    assert!(standby.is_leading() && plane.api.identity(&token).is_some());
+    assert!(standby.is_leading());
+    plane.api.wait_until_accepted(&token);
     saw(format!("the standby leads, and had filled it {} ms after the signal", took.as_millis()));
 }

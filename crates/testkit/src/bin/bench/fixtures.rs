@@ -116,6 +116,8 @@ pub fn assert_filled(plane: &ControlPlane, count: usize, ca: &str) {
             ],
             [name(secret), ca]
         );
-        assert!(index % 100 != 0 || plane.api.identity(&token).is_some());
+        if index % 100 == 0 {
+            plane.api.wait_until_accepted(&token);
+        }
     }
 }

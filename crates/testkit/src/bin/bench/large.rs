@@ -90,7 +90,7 @@ pub fn start_up(
         process.cpu_time().as_secs_f64(),
     );
     report.record(&format!("{name}: peak memory, MiB"), goals[2], who, process.memory("VmHWM"));
-    assert!(plane.api.identity(&plane.api.token(&namespace(last), &secret)).is_some());
+    plane.api.wait_until_accepted(&plane.api.token(&namespace(last), &secret));
     process
 }
 

@@ -73,7 +73,7 @@ pub fn failover(report: &Report) {
         );
         let token = fill(plane);
         let (took, filled) = (signalled.elapsed().as_secs_f64(), Utc::now());
-        assert!(plane.api.identity(&token).is_some());
+        plane.api.wait_until_accepted(&token);
         if signal == Signal::TERM {
             return report.record(
                 "Leader gets SIGTERM: until the standby has filled a Secret, s",
