@@ -40,7 +40,7 @@ test-matrix: ## Run the tests on Kubernetes 1.29 to 1.34
 soak: build static ## Run 1,000 random histories under faults, then soak for 20 minutes
 	SA_CONTROLLER_MANAGER=$(STATIC) $(TARGET_DIR)/debug/soak $(SOAK)
 
-bench: static ## Compare with the real kube-controller-manager (about 35 minutes)
+bench: static ## Compare with the real kube-controller-manager (20 to 40 minutes)
 	cargo build --locked --profile harness --package sa-testkit --bin bench
 	SA_CONTROLLER_MANAGER=$(STATIC) $(TARGET_DIR)/harness/bench $(BENCH)
 
