@@ -10,6 +10,5 @@ pub(crate) use account::{AccountFacts, unlist_secrets};
 pub use config_map::RootCaFacts;
 pub(crate) use config_map::TrackingFacts;
 pub(crate) use namespace::NamespaceFacts;
-pub(crate) use secret::SecretFacts;
-pub(crate) use secret::is_token_secret;
+pub(crate) use secret::{SecretFacts, is_token_secret};
 pub use secret::{fingerprint_in, token_in};

@@ -84,21 +84,17 @@ impl Request {
     }
 
     pub fn create(resource: Resource, key: &Key, object: &Draft) -> Self {
-        Self {
-            method: Method::POST,
-            path: resource.path(key.namespace()),
-            ..Self::replace(resource, key, object)
-        }
+        Self::write(Method::POST, resource.path(key.namespace()), resource, object)
     }
 
     /// The object's UID and resourceVersion are the preconditions.
     pub fn replace(resource: Resource, key: &Key, object: &Draft) -> Self {
-        Self {
-            method: Method::PUT,
-            body: protobuf::wrap(resource, object.encode()),
-            content_type: protobuf::MEDIA_TYPE,
-            ..Self::read(resource.object_path(key))
-        }
+        Self::write(Method::PUT, resource.object_path(key), resource, object)
+    }
+
+    fn write(method: Method, path: String, resource: Resource, object: &Draft) -> Self {
+        let body = protobuf::wrap(resource, object.encode());
+        Self { method, body, content_type: protobuf::MEDIA_TYPE, ..Self::read(path) }
     }
 
     fn read(path: String) -> Self {

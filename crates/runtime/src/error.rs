@@ -153,15 +153,10 @@ struct Cause {
 impl Status {
     /// Reads an error reply. A body that is no Status, as with a 429, becomes the message.
     pub(crate) fn read(body: Bytes) -> Self {
-        let status = protobuf::unwrap(body.clone()).and_then(|object| Self::decode(&object));
-        status.unwrap_or_else(|_| {
-            Self::from(
-                serde_json::from_slice(&body).unwrap_or_else(|_| Wire {
-                    message: body.trim_ascii().into(),
-                    ..Wire::default()
-                }),
-            )
-        })
+        let as_text = || Wire { message: body.trim_ascii().into(), ..Wire::default() };
+        protobuf::unwrap(body.clone())
+            .and_then(|object| Self::decode(&object))
+            .unwrap_or_else(|_| serde_json::from_slice(&body).unwrap_or_else(|_| as_text()).into())
     }
 
     pub(crate) fn decode(object: &[u8]) -> Result<Self, Error> {

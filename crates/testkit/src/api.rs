@@ -13,7 +13,7 @@ use std::{
 pub use load::Load;
 use reqwest::{
     Certificate, Method,
-    blocking::{Client, RequestBuilder, Response},
+    blocking::{Client, ClientBuilder, RequestBuilder, Response},
 };
 use serde_json::{Value, json};
 
@@ -58,12 +58,7 @@ pub struct Api {
 impl Api {
     pub fn new(server: &str, ca: &str, token: &str) -> Self {
         let ca = Certificate::from_pem(ca.as_bytes()).expect("a PEM certificate");
-        let http = Client::builder()
-            .tls_certs_only([ca.clone()])
-            .no_proxy()
-            .http1_only()
-            .timeout(None)
-            .user_agent("testkit");
+        let http = ClientBuilder::from(trusting(&ca)).timeout(None);
         Self {
             http: http.build().expect("an HTTP client"),
             ca,
@@ -125,8 +120,8 @@ impl Api {
 
     /// Writes back what `protobuf` returned. Unlike JSON, it can hold text that is not UTF-8.
     #[track_caller]
-    pub fn put_protobuf(&self, path: &str, object: Vec<u8>) -> Vec<u8> {
-        protobuf_reply(self.prepare_bytes("PUT", path, object))
+    pub fn put_protobuf(&self, path: &str, object: Vec<u8>) {
+        protobuf_reply(self.prepare_bytes("PUT", path, object));
     }
 
     #[track_caller]
@@ -262,6 +257,11 @@ impl Api {
             format!("{}?watch=true&resourceVersion={version}&{query}", kind.path(namespace, ""));
         self.prepare("GET", &path, &Value::Null)
     }
+}
+
+fn trusting(ca: &Certificate) -> reqwest::ClientBuilder {
+    let http = reqwest::Client::builder().tls_certs_only([ca.clone()]);
+    http.no_proxy().http1_only().user_agent("testkit")
 }
 
 #[track_caller]

@@ -5,7 +5,7 @@ use futures::{StreamExt, stream};
 use reqwest::{Client, Method};
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Api, METADATA_ONLY, content_type};
+use super::{Api, METADATA_ONLY, content_type, trusting};
 use crate::wire;
 
 /// Keeps its connections from one call to the next.
@@ -18,10 +18,9 @@ pub struct Load {
 
 impl Api {
     pub fn load(&self, at_once: usize) -> Load {
-        let http = Client::builder().tls_certs_only([self.ca.clone()]).no_proxy().http1_only();
         Load {
             api: self.clone(),
-            http: http.user_agent("testkit").build().expect("an HTTP client"),
+            http: trusting(&self.ca).build().expect("an HTTP client"),
             runtime: Builder::new_current_thread().enable_all().build().expect("a runtime"),
             at_once,
         }
