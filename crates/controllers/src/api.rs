@@ -34,6 +34,9 @@ pub const REISSUE_ANNOTATION: &str = "sa-controller-manager/reissue";
 /// On the Lease: the key that the leader signs with. Empty while it cannot sign, and absent if its
 /// token controller is off.
 pub const KEY_ID_ANNOTATION: &str = "sa-controller-manager/signing-key-id";
+/// On a restored Secret that waits: its own UID and its earlier account's, joined by a slash. The
+/// first makes a note that comes back with a later backup void.
+pub const RESTORED_ANNOTATION: &str = "sa-controller-manager/restored";
 pub const KEEP_ANNOTATION: &str = "sa-controller-manager/keep";
 pub const DESCRIPTION_ANNOTATION: &str = "kubernetes.io/description";
 pub const LAST_USED_LABEL: &str = "kubernetes.io/legacy-token-last-used";

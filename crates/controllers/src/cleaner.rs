@@ -25,7 +25,7 @@ use usage::{Readings, Usage};
 use crate::{
     api,
     context::{Caches, Context},
-    facts::SecretFacts,
+    facts::{SecretFacts, TrackingFacts},
     metrics::{CLEANER_OVERDUE, CLEANER_SUCCESS, DUE, PLAIN},
     writer::{Action, Subject},
 };
@@ -73,7 +73,7 @@ impl<'a> Cleaner<'a> {
         self.context.caches.accounts.synced().await;
         self.context.caches.secrets.synced().await;
         self.queue
-            .run(|| self.queue.add(pass_key(), Lane::Backlog), |key| self.reconcile(key))
+            .run(|| self.queue.add(pass_key(), Lane::Backlog, 0), |key| self.reconcile(key))
             .await
     }
 
@@ -107,7 +107,8 @@ impl<'a> Cleaner<'a> {
         let Context { caches, settings, .. } = self.context;
         self.pass.lock().busy_since.get_or_insert_with(Instant::now);
         self.pass.lock().unfinished.insert(pass_key());
-        let tracking = self.context.read_live(&caches.tracking, &api::tracking_key()).await?;
+        let tracking =
+            self.context.read_live::<TrackingFacts>(api::CONFIG_MAPS, &api::tracking_key()).await?;
         self.pass.lock().settings = match tracking.map(|(tracking, _)| tracking.facts.0) {
             Some(DateLabel::On(tracked_since)) => {
                 Some(cleanup::Settings { period: settings.clean_up_period, tracked_since })
@@ -116,7 +117,7 @@ impl<'a> Cleaner<'a> {
         };
         for secret in caches.secrets.snapshot().iter().filter(|secret| self.is_candidate(secret)) {
             self.pass.lock().unfinished.insert(secret.key.clone());
-            self.queue.add(secret.key.clone(), Lane::Backlog);
+            self.queue.add(secret.key.clone(), Lane::Backlog, secret.size);
         }
         Ok(())
     }
@@ -127,23 +128,29 @@ impl<'a> Cleaner<'a> {
         else {
             return Ok(());
         };
-        let usage = self.readings.of(client, key.namespace()).await?;
-        cached.facts.history.lock().unreferenced = !usage.referenced.contains_key(key);
+        let epoch = client.link().epoch();
+        let usage = self.readings.of(self.context, key.namespace()).await?;
+        let account = cached.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
+        cached.facts.history.lock().unreferenced = !usage.referenced.contains_key(key)
+            && account.is_some_and(|account| account.lists(key.name()));
         if self.judge(&cached, &usage) == Verdict::Leave {
             return Ok(());
         }
-        let Some((secret, stored)) = self.context.read_live(&caches.secrets, key).await? else {
+        let Some((secret, stored)) = self.context.read_secret(key).await? else {
             return Ok(());
         };
         // The read may have been slow enough for the evidence to expire.
-        let usage = self.readings.of(client, key.namespace()).await?;
+        let usage = self.readings.of(self.context, key.namespace()).await?;
+        self.context.still_in(epoch)?;
         let (outcome, action, note) = match self.judge(&secret, &usage) {
             Verdict::Leave => return Ok(()),
             Verdict::Mark => {
                 let mut marked = Draft::of(&stored)?;
                 marked.label(api::INVALID_SINCE_LABEL, &client.now().date_naive().to_string());
                 (
-                    writer.replace(Action::MarkToken, api::SECRETS, &secret, &marked).await?,
+                    writer
+                        .replace(Action::MarkToken, api::SECRETS, (&secret, &stored), &marked)
+                        .await?,
                     "Mark",
                     MARKED,
                 )

@@ -4,22 +4,22 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use sa_jwt::CaBundle;
-use sa_policy::CaDigest;
+use sa_policy::{CaDigest, Uid};
 use sa_runtime::{
-    Error, Key,
+    Error, Key, Resource,
     cache::{Cache, Seen},
     client::Client,
     lease::Authority,
+    link::Epoch,
     object::{Facts, Object},
     queue::{Lane, Next, Queue, RetryBudget},
     throttle::Throttle,
 };
-use tokio::sync::watch;
 
 use crate::{
     Settings, api,
+    ca_gate::CaGate,
     facts::{AccountFacts, NamespaceFacts, RootCaFacts, SecretFacts, TrackingFacts},
-    fights::Fights,
     verifier::Verifier,
     writer::Writer,
 };
@@ -29,6 +29,10 @@ use crate::{
 const VERIFIED_AT_ONCE: u32 = 1000;
 const VERIFIED_PER_SECOND: u32 = 100;
 
+/// For each of the two objects that a new namespace is given. A webhook that hangs in this many
+/// namespaces at once holds up the others.
+pub(crate) const NAMESPACE_WORKERS: usize = 32;
+
 pub(crate) struct Context {
     pub settings: Settings,
     /// For reading. Every change goes through `writer`.
@@ -36,28 +40,41 @@ pub(crate) struct Context {
     pub writer: Writer,
     pub authority: Authority,
     pub caches: Arc<Caches>,
-    pub ca: watch::Receiver<Option<Arc<CaBundle>>>,
+    pub ca: CaGate,
     pub retries: RetryBudget,
-    pub fights: Fights,
 }
 
 impl Context {
     pub fn ca(&self) -> Option<Arc<CaBundle>> {
-        self.ca.borrow().clone()
+        self.ca.in_use()
     }
 
     pub fn ca_digest(&self) -> Option<CaDigest> {
-        self.ca.borrow().as_ref().map(|ca| CaDigest(ca.digest()))
+        self.ca().map(|ca| CaDigest(ca.digest()))
     }
 
-    /// Reads one object of a cache's kind live, as facts and whole.
+    /// Reads one object live, as facts and whole.
     pub async fn read_live<F: Facts>(
         &self,
-        cache: &Cache<F>,
+        resource: Resource,
         key: &Key,
     ) -> Result<Option<(Object<F>, Bytes)>, Error> {
-        let stored = self.client.get(cache.resource(), key).await?;
-        stored.map(|stored| Ok((cache.read(&stored)?, stored))).transpose()
+        let stored = self.client.get(resource, key).await?;
+        stored.map(|stored| Ok((F::read(&stored)?, stored))).transpose()
+    }
+
+    /// The same for a token Secret, whose signature is checked as it is read.
+    pub async fn read_secret(
+        &self,
+        key: &Key,
+    ) -> Result<Option<(Object<SecretFacts>, Bytes)>, Error> {
+        let stored = self.client.get(api::SECRETS, key).await?;
+        stored.map(|stored| Ok((self.caches.secrets.read(&stored)?, stored))).transpose()
+    }
+
+    /// Fails if there has been a break since `epoch`, in which a decision's evidence was gathered.
+    pub fn still_in(&self, epoch: Epoch) -> Result<(), Error> {
+        (self.client.link().epoch() == epoch).then_some(()).ok_or(Error::Interrupted)
     }
 }
 
@@ -82,7 +99,7 @@ impl Caches {
         Self {
             verifier,
             namespaces: Cache::new(api::NAMESPACES.all()),
-            accounts: Cache::new(api::ACCOUNTS.all()),
+            accounts: Cache::with_reader(api::ACCOUNTS.all(), AccountFacts::read_briefly),
             secrets: Cache::with_reader(api::token_secrets(), read_secret),
             root_cas: Cache::new(api::root_cas()),
             tracking: Cache::new(api::CONFIG_MAPS.only(&api::tracking_key())),
@@ -100,6 +117,18 @@ impl Caches {
             .iter()
             .map(|namespace| Key::new(namespace.key.name(), name))
             .collect()
+    }
+
+    /// The UID of the key's namespace, or nothing.
+    pub fn namespace_uid(&self, key: &Key) -> Uid {
+        let namespace = self.namespaces.get(&Key::new("", key.namespace()));
+        namespace.map(|namespace| namespace.uid.clone()).unwrap_or_default()
+    }
+
+    /// The bytes of a token Secret and its account.
+    pub fn size_with_account(&self, key: &Key) -> u32 {
+        let Some(secret) = self.secrets.get(key) else { return 0 };
+        secret.size + self.account_of(&secret.facts).map_or(0, |account| account.size)
     }
 
     pub fn account_of(&self, secret: &SecretFacts) -> Option<Arc<Object<AccountFacts>>> {
@@ -121,11 +150,17 @@ pub(crate) trait Reconciler {
     /// Whether the caches show anything to do. It keeps settled objects out of the queue.
     fn is_due(&self, key: &Key) -> bool;
 
+    /// How many bytes working on the key would read.
+    fn size(&self, _key: &Key) -> u32 {
+        0
+    }
+
     async fn reconcile(&self, key: Key) -> Result<Next, Error>;
 
     fn consider(&self, key: Key, seen: Seen) {
         if self.queue().is_running() && self.is_due(&key) {
-            self.queue().add(key, if seen == Seen::Watched { Lane::Fresh } else { Lane::Backlog });
+            let lane = if seen == Seen::Watched { Lane::Fresh } else { Lane::Backlog };
+            self.queue().add(key.clone(), lane, self.size(&key));
         }
     }
 

@@ -11,7 +11,7 @@ use sa_runtime::{
 
 use crate::{
     DefaultAccount, api,
-    context::{Context, Reconciler},
+    context::{Context, NAMESPACE_WORKERS, Reconciler},
     facts::{AccountFacts, NamespaceFacts},
     writer::Action,
 };
@@ -37,7 +37,7 @@ pub(crate) struct DefaultAccounts<'a> {
 
 impl<'a> DefaultAccounts<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, queue: Queue::new("serviceaccount", 16, &context.retries) }
+        Self { context, queue: Queue::new("serviceaccount", NAMESPACE_WORKERS, &context.retries) }
     }
 
     pub fn on_namespace(&self, change: &Change<'_, NamespaceFacts>) {
@@ -76,7 +76,12 @@ impl Reconciler for DefaultAccounts<'_> {
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {
+        let Context { writer, caches, .. } = self.context;
         if self.is_due(&key) {
+            let namespace = caches.namespace_uid(&key);
+            if let Some(pause) = writer.fights.pause(Action::CreateAccount, &key, &namespace) {
+                return Ok(Next::After(pause));
+            }
             let DefaultAccount { automount, image_pull_secrets } =
                 &self.context.settings.default_account;
             let references = image_pull_secrets.iter().map(|name| Reference { name: name.clone() });
@@ -85,10 +90,7 @@ impl Reconciler for DefaultAccounts<'_> {
                 automount_service_account_token: *automount,
             };
             let account = Draft::new(key.name(), Fields::of(&wire));
-            self.context
-                .writer
-                .create(Action::CreateAccount, api::ACCOUNTS, &key, &account)
-                .await?;
+            writer.create(Action::CreateAccount, api::ACCOUNTS, &key, &namespace, &account).await?;
         }
         Ok(Next::Done)
     }

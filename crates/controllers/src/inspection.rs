@@ -73,11 +73,11 @@ pub async fn inspect(
         if let Some(answer) =
             Some(asked.signature(&signed)).filter(|answer| *answer != Signature::Unknown)
         {
-            return Ok(reader.finish(judge(answer), answer));
+            return Ok(reader.finish(judge(answer), answer, verifier));
         }
     }
     let signature = verifier.signature(&signed);
-    Ok(reader.finish(judge(signature), signature))
+    Ok(reader.finish(judge(signature), signature, verifier))
 }
 
 struct Reader<'a> {
@@ -121,11 +121,17 @@ impl Reader<'_> {
             Some((resource, object)) => Some(self.anchor(resource, namespace, object).await),
             None => None,
         };
+        if let Some(claim) = claims.bindings.unknown() {
+            self.gaps.push(format!(
+                "cannot tell whether the token's {claim:?} claim still holds: this version does not know it"
+            ));
+        }
+        let unknown = claims.bindings.unknown().map(|_| Found::Unknown);
         let token = BoundToken {
             not_before: claims.nbf.and_then(time),
             expires: claims.exp.and_then(time),
             account,
-            object,
+            objects: [object, unknown],
         };
         let now = self.cluster.map_or_else(Utc::now, Client::now);
         Box::new(move |signature| health::of_bound(&token, signature, now))
@@ -184,9 +190,15 @@ impl Reader<'_> {
         found
     }
 
-    fn finish(mut self, state: Reason, signature: Signature) -> Inspection {
+    fn finish(mut self, state: Reason, signature: Signature, verifier: &Verifier) -> Inspection {
         if signature == Signature::Unknown && state == Reason::Unverified {
-            self.gaps.push("cannot tell whether the signature is valid: no published key has its id, and it may be a hidden one".into());
+            let cause = if verifier.keys_refused() {
+                "reading /openid/v1/jwks is forbidden; get the role \
+                 system:service-account-issuer-discovery, or give --jwks"
+            } else {
+                "no published key has its id, and it may be a hidden one"
+            };
+            self.gaps.push(format!("cannot tell whether the signature is valid: {cause}"));
         }
         Inspection { state, signature, objects: self.objects, gaps: self.gaps }
     }

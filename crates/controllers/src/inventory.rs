@@ -95,7 +95,7 @@ impl<'a> Inventory<'a> {
             Signature::KeyTrusted => facts.reissue_requested || replaced(),
             _ => false,
         };
-        in_doubt && verifier.can_ask(signed)
+        in_doubt && !verifier.has_answer(signed)
     }
 
     /// What its owner should be told, unless the token controller is about to deal with it.
@@ -133,10 +133,17 @@ impl Reconciler for Inventory<'_> {
         })
     }
 
+    fn size(&self, key: &Key) -> u32 {
+        self.context.caches.secrets.get(key).map_or(0, |secret| secret.size)
+    }
+
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {
         let Context { caches, client, writer, .. } = self.context;
-        if caches.secrets.get(&key).is_some_and(|secret| self.needs_probe(&secret))
-            && let Some((live, stored)) = self.context.read_live(&caches.secrets, &key).await?
+        let needs_probe =
+            || caches.secrets.get(&key).is_some_and(|secret| self.needs_probe(&secret));
+        if needs_probe()
+            && caches.verifier.refusal_pause().is_none()
+            && let Some((live, stored)) = self.context.read_secret(&key).await?
             && let Some(signed) = &live.facts.signed
         {
             caches.verifier.ask(client, &token_in(&stored)?, signed).await?;
@@ -154,7 +161,11 @@ impl Reconciler for Inventory<'_> {
                 );
             }
         }
-        Ok(Next::Done)
+        Ok(caches
+            .verifier
+            .refusal_pause()
+            .filter(|_| needs_probe())
+            .map_or(Next::Done, Next::After))
     }
 }
 

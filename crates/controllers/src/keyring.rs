@@ -1,6 +1,7 @@
-//! Which key signs: the newest that the API server is not known to reject.
+//! Which key signs: the newest that the API server trusts.
 //!
-//! A token is never re-signed unasked, so one signed with an untrusted key would stay dead.
+//! A token is never re-signed unasked, so one signed with an untrusted key would stay dead. Only
+//! a process that has never been allowed to ask signs with a key on faith.
 
 mod standing;
 
@@ -56,6 +57,7 @@ impl Signer {
 pub(crate) struct Keyring {
     pub signer: watch::Sender<Signer>,
     signed_since_review: AtomicBool,
+    has_had_answer: AtomicBool,
     failed: Notify,
 }
 
@@ -64,6 +66,7 @@ impl Keyring {
         Self {
             signer: watch::Sender::new(Signer::Unchecked),
             signed_since_review: AtomicBool::new(false),
+            has_had_answer: AtomicBool::new(false),
             failed: Notify::new(),
         }
     }
@@ -120,7 +123,9 @@ impl Keyring {
 
         let in_use = self.signed_since_review.swap(false, Ordering::Relaxed);
         for standing in keys.iter_mut() {
-            standing.review(client, in_use).await;
+            standing.review(client, in_use, !self.has_had_answer.load(Ordering::Relaxed)).await;
+            let answered = matches!(standing.trust, Some(Trust::Trusted | Trust::Untrusted));
+            self.has_had_answer.fetch_or(answered, Ordering::Relaxed);
         }
         keys.truncate(if keys[0].can_sign() { 1 } else { 2 });
         for (state, label) in [
@@ -135,6 +140,7 @@ impl Keyring {
         match keys.iter().find(|standing| standing.can_sign()) {
             Some(standing) => Signer::Ready(standing.key.clone()),
             None if keys[0].trust.is_some() => Signer::Held(Reason::KeyUntrusted),
+            None if keys[0].is_unanswered() => Signer::Held(Reason::Unverified),
             None => Signer::Unchecked,
         }
     }

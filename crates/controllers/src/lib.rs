@@ -4,11 +4,11 @@
 //! it out. Every process watches; the reconcilers run only while it has the authority to write.
 
 pub mod api;
+mod ca_gate;
 mod cleaner;
 mod context;
 mod default_account;
 pub mod facts;
-mod fights;
 pub mod inspection;
 mod inventory;
 mod keyring;
@@ -28,10 +28,10 @@ mod writer;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-pub use fights::ca_writer;
 pub use keyring::Signer;
 pub use manager::{Credentials, Manager};
 pub use selection::{Controller, Selection};
+pub use writer::ca_writer;
 
 /// The field manager of our writes, and the source of our Events.
 pub const NAME: &str = "sa-controller-manager";
@@ -40,6 +40,7 @@ pub const NAME: &str = "sa-controller-manager";
 pub struct Settings {
     pub controllers: Selection,
     pub dry_run: bool,
+    pub allow_unverified_ca: bool,
     pub default_account: DefaultAccount,
     pub token_workers: usize,
     pub grace_period: TimeDelta,

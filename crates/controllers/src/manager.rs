@@ -5,16 +5,17 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use sa_jwt::CaBundle;
 use sa_runtime::{
-    cache::Change, client::Client, health::Checks, lease::Authority, queue::RetryBudget,
+    Collection, Key, cache::Change, client::Client, connection::Connection, health::Checks,
+    heartbeat, lease::Authority, queue::RetryBudget,
 };
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    Controller, Settings,
+    Controller, Settings, api,
+    ca_gate::CaGate,
     cleaner::Cleaner,
     context::{Caches, Context, Reconciler},
     default_account::DefaultAccounts,
-    fights::Fights,
     inventory::Inventory,
     keyring::{Keyring, Signer},
     references::References,
@@ -33,6 +34,8 @@ const KEYS_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Credentials {
     pub key: Option<KeySource>,
     pub ca: watch::Receiver<Option<Arc<CaBundle>>>,
+    /// The server that a CA is tested against.
+    pub server: Connection,
 }
 
 pub struct Manager {
@@ -75,9 +78,8 @@ impl Manager {
             authority,
             client,
             caches: Arc::new(Caches::new()),
-            ca: credentials.ca,
+            ca: CaGate::new(credentials.ca, credentials.server),
             retries: RetryBudget::default(),
-            fights: Fights::new(),
         };
         Self { context, keyring: Keyring::new(), key: credentials.key }
     }
@@ -115,6 +117,7 @@ impl Manager {
             root_ca: RootCa::new(context),
         };
         let mut tasks = vec![self.lead(&all).boxed_local(), self.follow_ca(&all).boxed_local()];
+        tasks.push(heartbeat::run(&context.client, self.cheapest_list()).boxed_local());
         tasks.extend(self.watched().map(|(name, watched)| self.mirror(name, watched, &all)));
         if context.settings.controllers.has(Controller::Tokens) {
             tasks.push(all.inventory.follow_keys().boxed_local());
@@ -148,6 +151,17 @@ impl Manager {
             .into_iter()
             .filter(|(.., users)| enabled.has_any(users))
             .map(|(name, watched, _)| (name, watched))
+    }
+
+    /// One object of a kind that the enabled controllers may list.
+    fn cheapest_list(&self) -> Collection {
+        match self.watched().next() {
+            Some((_, Watched::Namespaces)) => api::NAMESPACES.only(&Key::new("", "kube-system")),
+            Some((_, Watched::Accounts)) => {
+                api::ACCOUNTS.only(&Key::new("kube-system", api::DEFAULT_ACCOUNT))
+            }
+            _ => api::CONFIG_MAPS.only(&api::tracking_key()),
+        }
     }
 
     fn mirror<'a>(
@@ -212,19 +226,19 @@ impl Manager {
                 never = together(work.chain([self.context.writer.send_events().boxed_local()])) => match never {},
             }
             tracing::warn!("lost the lease; standing by");
+            self.context.client.link().interrupt();
             all.tokens.forget_waits();
             all.cleaner.abandon_pass();
         }
     }
 
     async fn follow_ca(&self, all: &Reconcilers<'_>) -> Infallible {
-        let mut ca = self.context.ca.clone();
-        while ca.changed().await.is_ok() {
-            self.context.fights.forget();
+        let on_change = || {
+            self.context.writer.fights.forget();
             all.root_ca.resync();
             all.tokens.resync();
-        }
-        std::future::pending().await
+        };
+        self.context.ca.run(&self.context, on_change).await
     }
 }
 

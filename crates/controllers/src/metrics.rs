@@ -26,7 +26,9 @@ families! {
     MARKED: IntCounterVec = counters("tokens_marked_total", [], "Unused legacy tokens marked invalid.");
     WAITING: IntGaugeVec = gauges("tokens_waiting", ["reason"], "Token Secrets that cannot be filled yet.");
     EVENTS: IntCounterVec = counters("events_total", ["result"], "Events, by whether they were recorded.");
-    FIGHTS: IntCounterVec = counters("write_fights_total", ["manager"], "Repairs of a CA that another writer keeps undoing.");
+    FIGHTS: IntCounterVec = counters("write_fights_total", ["manager"], "Writes to objects on which something keeps undoing them.");
+    FOUGHT_OVER: IntGaugeVec = gauges("write_fight_objects", ["manager"], "Objects on which our writes have kept being undone, within the last 10 minutes.");
+    CA_HELD: IntGaugeVec = gauges("ca_held", [], "1 while the given CA is held back, because only the published one verifies the API server.");
     KEY_TRUST: IntGaugeVec = gauges("signing_key_trust", ["state"], "1 for the API server's view of the newest signing key.");
     CLEANER_SUCCESS: GaugeVec = float_gauges("cleaner_last_success_timestamp_seconds", [], "When a cleaner pass last ended with all its work done.");
     CLEANER_OVERDUE: GaugeVec = float_gauges("cleaner_overdue_seconds", [], "How long the leader's cleaner has had unfinished work.");

@@ -22,6 +22,9 @@ use crate::{
 /// Keeps the time between reading a Secret and writing the account short.
 const BATCH: usize = 100;
 
+/// By a standby, for one account. Its cache cannot tell what a very long list holds.
+const MOST_REMEMBERED: usize = 1000;
+
 /// By Secret name.
 type Deleted = BTreeMap<String, Deletion>;
 
@@ -50,8 +53,14 @@ impl<'a> References<'a> {
         let Some(account) = self.context.caches.account_of(&before.facts) else { return };
         // The leader asks the API server, in case the cache is behind. A standby remembers only
         // what is still listed, in case the leader has died.
+        let has_room = || {
+            self.by_account
+                .lock()
+                .get(&account.key)
+                .is_none_or(|known| known.len() < MOST_REMEMBERED)
+        };
         if secret.belongs_to(&account.facts.0)
-            && (self.queue.is_running() || account.facts.0.lists(name))
+            && (self.queue.is_running() || (account.facts.0.lists(name) && has_room()))
         {
             let deletion = Deletion { secret: before.uid.clone(), account: account.uid.clone() };
             self.by_account
@@ -85,8 +94,10 @@ impl<'a> References<'a> {
     }
 
     async fn remove(&self, key: &Key, batch: &Deleted) -> Result<(), Error> {
-        let Context { writer, caches, client, .. } = self.context;
-        let Some((account, stored)) = self.context.read_live(&caches.accounts, key).await? else {
+        let Context { writer, client, .. } = self.context;
+        let Some((account, stored)) =
+            self.context.read_live::<AccountFacts>(api::ACCOUNTS, key).await?
+        else {
             return Ok(());
         };
         let mut gone = Vec::new();
@@ -101,7 +112,10 @@ impl<'a> References<'a> {
         }
         let mut edited = Draft::of(&stored)?;
         unlist_secrets(&mut edited, &gone);
-        writer.replace(Action::RemoveReferences, api::ACCOUNTS, &account, &edited).await?.or_retry()
+        writer
+            .replace(Action::RemoveReferences, api::ACCOUNTS, (&account, &stored), &edited)
+            .await?
+            .or_retry()
     }
 }
 
@@ -118,6 +132,10 @@ impl Reconciler for References<'_> {
 
     fn is_due(&self, key: &Key) -> bool {
         self.by_account.lock().contains_key(key)
+    }
+
+    fn size(&self, key: &Key) -> u32 {
+        self.context.caches.accounts.get(key).map_or(0, |account| account.size)
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {

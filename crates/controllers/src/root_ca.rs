@@ -13,7 +13,7 @@ use sa_runtime::{
 
 use crate::{
     api,
-    context::{Context, Reconciler},
+    context::{Context, NAMESPACE_WORKERS, Reconciler},
     facts::{NamespaceFacts, RootCaFacts},
     metrics::ROOT_CA_SYNCS,
     writer::{Action, Subject},
@@ -33,7 +33,10 @@ impl<'a> RootCa<'a> {
     pub fn new(context: &'a Context) -> Self {
         ROOT_CA_SYNCS.0.with_label_values(&["200"]);
         ROOT_CA_SYNCS.1.with_label_values(&["200"]);
-        Self { context, queue: Queue::new("root_ca_cert_publisher", 16, &context.retries) }
+        Self {
+            context,
+            queue: Queue::new("root_ca_cert_publisher", NAMESPACE_WORKERS, &context.retries),
+        }
     }
 
     pub fn on_namespace(&self, change: &Change<'_, NamespaceFacts>) {
@@ -47,7 +50,7 @@ impl<'a> RootCa<'a> {
             Change::Stored { before, after, seen } => {
                 let leaves = |object| self.verdict(&after.key, Some(object)) == Publication::Leave;
                 if before.is_some_and(leaves) && !leaves(after) {
-                    self.context.fights.reverted(api::CONFIG_MAPS, &after.key);
+                    self.context.writer.fights.reverted(Action::PublishCa, &after.key, &after.uid);
                 }
                 self.consider(after.key.clone(), seen);
             }
@@ -65,12 +68,20 @@ impl<'a> RootCa<'a> {
     }
 
     async fn sync(&self, key: &Key) -> Result<Next, Error> {
-        let Context { writer, caches, fights, .. } = self.context;
+        let Context { writer, caches, .. } = self.context;
         let cached = caches.root_cas.get(key);
-        match (self.verdict(key, cached.as_deref()), cached) {
+        let verdict = self.verdict(key, cached.as_deref());
+        let uid =
+            cached.as_ref().map_or_else(|| caches.namespace_uid(key), |cached| cached.uid.clone());
+        if matches!(verdict, Publication::Create | Publication::Repair)
+            && let Some(pause) = writer.fights.pause(Action::PublishCa, key, &uid)
+        {
+            return Ok(Next::After(pause));
+        }
+        match (verdict, cached) {
             (Publication::Create, _) => {
                 let published = self.with_ca(Draft::new(key.name(), Fields::default()), false);
-                writer.create(Action::PublishCa, api::CONFIG_MAPS, key, &published).await?;
+                writer.create(Action::PublishCa, api::CONFIG_MAPS, key, &uid, &published).await?;
             }
             (Publication::Refuse(reason), Some(cached)) => {
                 let note = "This ConfigMap is immutable and does not hold the cluster's CA. \
@@ -82,26 +93,25 @@ impl<'a> RootCa<'a> {
                     note.into(),
                 );
             }
-            (Publication::Repair, _) => match fights.pause(api::CONFIG_MAPS, key) {
-                Some(pause) => return Ok(Next::After(pause)),
-                None => self.repair(key).await?,
-            },
+            (Publication::Repair, _) => self.repair(key).await?,
             _ => {}
         }
         Ok(Next::Done)
     }
 
     async fn repair(&self, key: &Key) -> Result<(), Error> {
-        let Context { writer, caches, fights, .. } = self.context;
-        let live = self.context.read_live(&caches.root_cas, key).await?;
+        let writer = &self.context.writer;
+        let live = self.context.read_live(api::CONFIG_MAPS, key).await?;
         let Some((live, stored)) =
             live.filter(|(live, _)| self.verdict(key, Some(live)) == Publication::Repair)
         else {
             return Ok(());
         };
-        fights.report(writer, Subject::new(api::CONFIG_MAPS, &live), &stored);
         let repaired = self.with_ca(Draft::of(&stored)?, live.facts.0.immutable);
-        writer.replace(Action::PublishCa, api::CONFIG_MAPS, &live, &repaired).await?.or_retry()
+        writer
+            .replace(Action::PublishCa, api::CONFIG_MAPS, (&live, &stored), &repaired)
+            .await?
+            .or_retry()
     }
 
     fn with_ca(&self, mut config_map: Draft, immutable: bool) -> Draft {
@@ -123,6 +133,7 @@ impl Reconciler for RootCa<'_> {
     async fn ready(&self) {
         self.context.caches.namespaces.synced().await;
         self.context.caches.root_cas.synced().await;
+        self.context.ca.decided().await;
     }
 
     fn keys(&self) -> Vec<Key> {
@@ -131,6 +142,10 @@ impl Reconciler for RootCa<'_> {
 
     fn is_due(&self, key: &Key) -> bool {
         self.verdict(key, self.context.caches.root_cas.get(key).as_deref()) != Publication::Leave
+    }
+
+    fn size(&self, key: &Key) -> u32 {
+        self.context.caches.root_cas.get(key).map_or(0, |cached| cached.size)
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {

@@ -27,6 +27,7 @@ pub enum KeyHandle {
 pub enum Trust {
     Trusted,
     Untrusted,
+    /// We have no permission to ask.
     Unknown,
 }
 
@@ -76,7 +77,9 @@ impl KeyHandle {
     }
 
     pub async fn is_published(&self, client: &Client) -> Result<bool, Error> {
-        Ok(verifier::published_keys(client).await?.get(self.id()).is_some())
+        Ok(verifier::published_keys(client)
+            .await?
+            .is_some_and(|keys| keys.get(self.id()).is_some()))
     }
 
     /// Shows the API server a token signed with this key.
@@ -84,7 +87,8 @@ impl KeyHandle {
         Ok(match verifier::probe(client, self.issue(nobody()).await?.expose()).await? {
             Some(Signature::Valid) => Trust::Trusted,
             Some(Signature::KeyUntrusted | Signature::Invalid) => Trust::Untrusted,
-            _ => Trust::Unknown,
+            Some(_) => return Err(other("the TokenReview did not say whether the key is trusted")),
+            None => Trust::Unknown,
         })
     }
 }

@@ -94,6 +94,7 @@ pub async fn survey(
     let signatures = scan.read_secrets().await?;
     // After the Secrets, so that an account created meanwhile does not make its token look dead.
     scan.read_accounts().await;
+    scan.confirm_namespace().await?;
     signatures.settle(&mut scan).await?;
     scan.read_what_tokens_name().await;
 
@@ -119,7 +120,7 @@ pub async fn survey(
     let rows = scan
         .secrets
         .iter()
-        .map(|secret| scan.row(secret, settings.as_ref(), stock_rules))
+        .map(|secret| scan.row(secret, settings.as_ref(), tracked, stock_rules))
         .collect();
     Ok(Survey { rows, gaps: scan.gaps, tracked })
 }
@@ -166,6 +167,19 @@ impl Scan<'_> {
         let listed =
             self.client.list(&api::ACCOUNTS.all().within(&self.scope.namespace), keep).await;
         self.accounts_listed = self.or_gap(listed, "whether accounts exist").is_some();
+    }
+
+    /// A mistyped namespace lists as empty, which would pass for a clean bill of health.
+    async fn confirm_namespace(&mut self) -> Result<(), Error> {
+        let namespace = &self.scope.namespace;
+        if namespace.is_empty() || !self.secrets.is_empty() || !self.accounts.is_empty() {
+            return Ok(());
+        }
+        let read = self.client.get(api::NAMESPACES, &Key::new("", namespace)).await;
+        match self.or_gap(read, "whether the namespace exists") {
+            Some(None) => Err(Error::Other(format!("there is no namespace {namespace}; check -n"))),
+            _ => Ok(()),
+        }
     }
 
     /// A copied token names a Secret and an account that may lie outside the scope.

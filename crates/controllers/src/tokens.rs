@@ -12,11 +12,12 @@ pub(crate) use history::History;
 use parking_lot::Mutex;
 use sa_jwt::LegacyClaims;
 use sa_policy::{
-    Reason, Time,
+    Reason, Time, Uid,
     token::{self, Evidence, Lookup, Update, Verdict},
 };
 use sa_runtime::{
-    Error, Key,
+    Draft, Error, Key,
+    link::Epoch,
     object::{Facts, Object},
     queue::{Next, Queue},
 };
@@ -77,19 +78,23 @@ impl<'a> Tokens<'a> {
     }
 
     fn decide(&self, secret: &Secret, lookup: Lookup<'_>) -> Verdict {
-        let Context { settings, client, caches, .. } = self.context;
+        let Context { settings, client, .. } = self.context;
         let settings =
             token::Settings { ca: self.context.ca_digest(), grace_period: settings.grace_period };
+        token::decide(&secret.facts.secret, &self.evidence(secret), lookup, &settings, client.now())
+    }
+
+    fn evidence(&self, secret: &Secret) -> Evidence {
+        let Context { client, caches, .. } = self.context;
         let (history, signed) = (secret.facts.history.lock(), secret.facts.signed.as_ref());
         let key_id = signed.and_then(|signed| signed.key_id.as_deref());
-        let evidence = Evidence {
-            ending: history.ending(),
+        Evidence {
+            ending: history.ending(client.link().epoch()),
             born_with: history.born_with.clone(),
             signature: signed.map(|signed| caches.verifier.signature(signed)).unwrap_or_default(),
             signed_by_current_key: key_id.is_some()
                 && key_id == self.keyring.signer.borrow().key_id(),
-        };
-        token::decide(&secret.facts.secret, &evidence, lookup, &settings, client.now())
+        }
     }
 
     fn judge_cached(&self, secret: &Secret) -> (Verdict, Option<Arc<Account>>) {
@@ -105,7 +110,7 @@ impl<'a> Tokens<'a> {
     async fn judge(&self, secret: &Secret) -> Result<(Verdict, Option<Arc<Account>>), Error> {
         match (self.judge_cached(secret), &secret.facts.account) {
             ((Verdict::Verify, _), Some(key)) => {
-                let live = self.context.read_live(&self.context.caches.accounts, key).await?;
+                let live = self.context.read_live::<AccountFacts>(api::ACCOUNTS, key).await?;
                 let account = live.map(|(account, _)| Arc::new(account));
                 if let Some(account) = &account {
                     // It did not arrive stale after all: the cache of accounts was behind.
@@ -124,14 +129,58 @@ impl<'a> Tokens<'a> {
     }
 
     async fn attempt(&self, secret: &Secret, stored: Option<&[u8]>) -> Result<Step, Error> {
-        match self.judge(secret).await? {
+        let epoch = self.context.client.link().epoch();
+        let (verdict, account) = self.judge(secret).await?;
+        let step = match (verdict, &account) {
             (Verdict::Update(update), Some(account)) => {
-                self.update(secret, stored, &account, update).await
+                self.update(secret, stored, account, update, epoch).await?
             }
-            (Verdict::Wait { reason, deadline }, _) => Ok(self.wait(secret, reason, deadline)),
-            (Verdict::Delete(reason), _) => self.delete(secret, reason).await,
-            _ => Ok(Step::Finished(Next::Done)),
+            (Verdict::Wait { reason, deadline }, _) => self.wait(secret, reason, deadline),
+            (Verdict::Delete(reason), _) => return self.delete(secret, reason, epoch).await,
+            _ => Step::Finished(Next::Done),
+        };
+        match step {
+            Step::Finished(next) => {
+                self.note_restore(secret, stored, account.as_deref(), next).await
+            }
+            step => Ok(step),
         }
+    }
+
+    /// If a Secret that must wait was restored, writes that on it, for whichever process comes next.
+    async fn note_restore(
+        &self,
+        secret: &Secret,
+        stored: Option<&[u8]>,
+        account: Option<&Account>,
+        next: Next,
+    ) -> Result<Step, Error> {
+        let (writer, facts) = (&self.context.writer, &secret.facts.secret);
+        let Some(earlier) = self.unnoted_restore(secret, account).filter(|_| !facts.terminating)
+        else {
+            return Ok(Step::Finished(next));
+        };
+        let Some(stored) = stored else { return Ok(Step::ReadLive) };
+        if let Some(pause) = writer.fights.pause(Action::NoteRestore, &secret.key, &secret.uid) {
+            return Ok(Step::Finished(Next::After(pause)));
+        }
+        let mut noted = Draft::of(stored)?;
+        noted.annotate(api::RESTORED_ANNOTATION, Some(&format!("{}/{earlier}", secret.uid)));
+        match writer.replace(Action::NoteRestore, api::SECRETS, (secret, stored), &noted).await? {
+            Outcome::Done(_) => Ok(Step::Finished(next)),
+            Outcome::Stale => Ok(Step::ReadLive),
+        }
+    }
+
+    fn unnoted_restore<'s>(
+        &self,
+        secret: &'s Secret,
+        account: Option<&Account>,
+    ) -> Option<&'s Uid> {
+        let (facts, account) = (&secret.facts.secret, account.map(|account| &account.facts.0));
+        token::restored_from(facts, &self.evidence(secret), account).filter(|uid| {
+            facts.restored_from.as_deref() != Some(uid) && !facts.account_name_invalid
+        })
     }
 
     async fn update(
@@ -140,8 +189,9 @@ impl<'a> Tokens<'a> {
         stored: Option<&[u8]>,
         account: &Account,
         update: Update,
+        epoch: Epoch,
     ) -> Result<Step, Error> {
-        let Context { writer, fights, settings, .. } = self.context;
+        let Context { writer, settings, .. } = self.context;
         let signer = self.keyring.signer.borrow().clone();
         let key = match signer {
             _ if !update.token || settings.dry_run => None,
@@ -150,15 +200,11 @@ impl<'a> Tokens<'a> {
             // Every Secret is reconsidered when that changes.
             Signer::Unchecked => return Ok(Step::Finished(Next::Done)),
         };
-        let Some(stored) = stored else {
-            return Ok(match fights.pause(api::SECRETS, &secret.key).filter(|_| !update.token) {
-                Some(pause) => Step::Finished(Next::After(pause)),
-                None => Step::ReadLive,
-            });
-        };
-        if !update.token {
-            fights.report(writer, Subject::new(api::SECRETS, secret), stored);
+        let action = if update.token { Action::IssueToken } else { Action::UpdateSecret };
+        if let Some(pause) = writer.fights.pause(action, &secret.key, &secret.uid) {
+            return Ok(Step::Finished(Next::After(pause)));
         }
+        let Some(stored) = stored else { return Ok(Step::ReadLive) };
         let claims = LegacyClaims {
             namespace: secret.key.namespace(),
             secret: secret.key.name(),
@@ -181,13 +227,14 @@ impl<'a> Tokens<'a> {
         let Some(edited) = edit.apply(stored)? else {
             return Ok(self.wait(secret, Reason::TooLarge, None));
         };
-        let action = if update.token { Action::IssueToken } else { Action::UpdateSecret };
-        let Outcome::Done(version) = writer.replace(action, api::SECRETS, secret, &edited).await?
+        self.context.still_in(epoch)?;
+        let Outcome::Done(version) =
+            writer.replace(action, api::SECRETS, (secret, stored), &edited).await?
         else {
             return Ok(Step::ReadLive);
         };
         if let Some(occasion) = update.occasion {
-            let note = notes::renewed(occasion, account.key.name());
+            let note = notes::renewed(occasion, &secret.facts.secret, account.key.name());
             writer.report(Subject::new(api::SECRETS, secret), "Renew", occasion, note);
         }
         let mut history = secret.facts.history.lock();
@@ -209,12 +256,21 @@ impl<'a> Tokens<'a> {
         Step::Finished(deadline.map(remaining).map_or(Next::Done, Next::After))
     }
 
-    async fn delete(&self, secret: &Secret, reason: Reason) -> Result<Step, Error> {
-        let writer = &self.context.writer;
+    async fn delete(&self, secret: &Secret, reason: Reason, epoch: Epoch) -> Result<Step, Error> {
+        let Context { writer, caches, .. } = self.context;
+        let is_leaving =
+            caches.namespace_of(&secret.key).is_some_and(|namespace| !namespace.active);
+        let reason = if is_leaving { Reason::NamespaceDeleted } else { reason };
+        if let Some(pause) =
+            writer.fights.pause(Action::DeleteToken(reason), &secret.key, &secret.uid)
+        {
+            return Ok(Step::Finished(Next::After(pause)));
+        }
+        self.context.still_in(epoch)?;
         if writer.delete_token(secret, reason).await? == Outcome::Stale {
             return Ok(Step::ReadLive);
         }
-        if let Some(note) = notes::deleted(reason, account_name(secret)) {
+        if let Some(note) = notes::deleted(reason, &secret.facts.secret, account_name(secret)) {
             writer.report(Subject::new(api::SECRETS, secret), "Delete", reason, note);
         }
         Ok(Step::Written)
@@ -229,6 +285,7 @@ impl Reconciler for Tokens<'_> {
     /// Secrets are decided one by one, so work starts while their list is still arriving.
     async fn ready(&self) {
         self.context.caches.accounts.synced().await;
+        self.context.ca.decided().await;
     }
 
     fn keys(&self) -> Vec<Key> {
@@ -243,6 +300,10 @@ impl Reconciler for Tokens<'_> {
             .is_some_and(|secret| self.judge_cached(&secret).0 != Verdict::Leave)
     }
 
+    fn size(&self, key: &Key) -> u32 {
+        self.context.caches.size_with_account(key)
+    }
+
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {
         let secrets = &self.context.caches.secrets;
         let Some(cached) = secrets.get(&key).filter(|cached| !cached.is_outdated()) else {
@@ -252,7 +313,7 @@ impl Reconciler for Tokens<'_> {
             self.attempt(&cached, cached.facts.body.as_ref().map(|body| body.bytes())).await?;
         if let Step::ReadLive = step {
             // If it is gone or replaced, the watch will say so.
-            let live = self.context.read_live(secrets, &key).await?;
+            let live = self.context.read_secret(&key).await?;
             let Some((mut live, stored)) = live.filter(|(live, _)| live.uid == cached.uid) else {
                 return Ok(Next::Done);
             };

@@ -51,7 +51,13 @@ impl Reconciler for Tracking<'_> {
 
     async fn reconcile(&self, key: Key) -> Result<Next, Error> {
         let Context { writer, caches, client, .. } = self.context;
-        let live = self.context.read_live(&caches.tracking, &key).await?;
+        let uid = caches.tracking.get(&key).map(|cached| cached.uid.clone()).unwrap_or_default();
+        if !self.is_due(&key) {
+            return Ok(Next::Done);
+        } else if let Some(pause) = writer.fights.pause(Action::StartTracking, &key, &uid) {
+            return Ok(Next::After(pause));
+        }
+        let live = self.context.read_live::<TrackingFacts>(api::CONFIG_MAPS, &key).await?;
         let since_today = |mut config_map: Draft| {
             config_map.fields.set_entry(
                 api::DATA,
@@ -65,13 +71,15 @@ impl Reconciler for Tracking<'_> {
             (Verdict::Repair, Some((live, stored))) => {
                 let repaired = since_today(Draft::of(&stored)?);
                 writer
-                    .replace(Action::StartTracking, api::CONFIG_MAPS, &live, &repaired)
+                    .replace(Action::StartTracking, api::CONFIG_MAPS, (&live, &stored), &repaired)
                     .await?
                     .or_retry()?;
             }
             _ => {
                 let config_map = since_today(Draft::new(key.name(), Fields::default()));
-                writer.create(Action::StartTracking, api::CONFIG_MAPS, &key, &config_map).await?;
+                writer
+                    .create(Action::StartTracking, api::CONFIG_MAPS, &key, &uid, &config_map)
+                    .await?;
             }
         }
         Ok(Next::Done)

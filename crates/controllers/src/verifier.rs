@@ -3,7 +3,11 @@
 //! A key in the server's JWKS is trusted, and its tokens are verified offline. A key that is not may
 //! only be hidden from discovery, or the JWKS may be out of reach, so the server is then asked.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -23,6 +27,10 @@ const UNUSED_AUDIENCE: &str = "sa-controller-manager.invalid/key-probe";
 /// The server allows key ids of 1,024 bytes; tenants can write longer ones.
 const LONGEST_KEY_ID: usize = 1024;
 
+/// After a refusal to review. It doubles, since observe mode is refused for good.
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
 /// What is kept of a token in place of its bytes.
 #[derive(Clone, Debug)]
 pub struct Signed {
@@ -40,7 +48,9 @@ struct State {
     published: KeySet,
     keys: HashMap<Arc<str>, Signature>,
     tokens: HashMap<u128, Signature>,
-    may_not_ask: bool,
+    /// When a review was last refused, and for how long not to ask again.
+    refused: Option<(Instant, Duration)>,
+    keys_refused: bool,
 }
 
 impl Verifier {
@@ -52,6 +62,8 @@ impl Verifier {
     pub async fn refresh(&self, client: &Client) -> Result<bool, Error> {
         let published = published_keys(client).await?;
         let mut state = self.0.lock();
+        state.keys_refused = published.is_none();
+        let Some(published) = published else { return Ok(false) };
         let changed =
             !published.0.iter().map(PublicKey::id).eq(state.published.0.iter().map(PublicKey::id));
         if changed {
@@ -94,9 +106,19 @@ impl Verifier {
         token.key_id.as_deref().filter(|_| self.0.lock().key(token) == Signature::KeyTrusted)
     }
 
-    pub fn can_ask(&self, token: &Signed) -> bool {
-        let state = self.0.lock();
-        !state.may_not_ask && !state.tokens.contains_key(&token.fingerprint)
+    /// Whether the last attempt to read the JWKS was refused.
+    pub fn keys_refused(&self) -> bool {
+        self.0.lock().keys_refused
+    }
+
+    pub fn has_answer(&self, token: &Signed) -> bool {
+        self.0.lock().tokens.contains_key(&token.fingerprint)
+    }
+
+    /// How long to wait before asking again, if the last question was refused.
+    pub fn refusal_pause(&self) -> Option<Duration> {
+        let (at, pause) = self.0.lock().refused?;
+        pause.checked_sub(at.elapsed())
     }
 
     /// Shows the server the token in a way that does not count as using it.
@@ -104,9 +126,20 @@ impl Verifier {
         let answer = probe(client, token).await?;
         let mut state = self.0.lock();
         let Some(answer) = answer else {
-            state.may_not_ask = true;
+            if state.refused.is_none() {
+                tracing::warn!(
+                    "may not create a TokenReview, so some tokens go unverified; retrying"
+                );
+            }
+            let pause = match state.refused {
+                Some((at, pause)) if at.elapsed() < pause => pause,
+                Some((_, pause)) => (pause * 2).min(LONGEST_PAUSE),
+                None => FIRST_PAUSE,
+            };
+            state.refused = Some((Instant::now(), pause));
             return Ok(());
         };
+        state.refused = None;
         state.tokens.insert(signed.fingerprint, answer);
         // One bad signature does not condemn the key that it names.
         let about_key = match answer {
@@ -129,11 +162,14 @@ impl State {
     }
 }
 
-/// Empty if the server publishes no keys, or not to us.
-pub async fn published_keys(client: &Client) -> Result<KeySet, Error> {
+/// Empty if the server publishes no keys, and `None` if we may not read them.
+pub async fn published_keys(client: &Client) -> Result<Option<KeySet>, Error> {
     let reply =
         client.call(Request::get_json(api::JWKS_PATH).accepting("application/jwk-set+json")).await;
-    Ok(answered(reply)?.and_then(|json| KeySet::parse(&json)).unwrap_or_default())
+    match reply {
+        Err(error) if error.code() == Some(404) => Ok(Some(KeySet::default())),
+        reply => Ok(allowed(reply)?.map(|json| KeySet::parse(&json).unwrap_or_default())),
+    }
 }
 
 /// `None` if we may not ask.
@@ -169,7 +205,7 @@ pub async fn review(
     let review = json!({ "spec": { "token": token, "audiences": audiences } });
     let reply =
         client.call(Request::json(Method::POST, api::TOKEN_REVIEWS.path(""), &review)?).await;
-    let Some(json) = answered(reply)? else { return Ok(None) };
+    let Some(json) = allowed(reply)? else { return Ok(None) };
     let status = &serde_json::from_slice::<Value>(&json)?["status"];
     let user = status["user"]["username"].as_str().filter(|_| status["authenticated"] == true);
     Ok(Some(Review {
@@ -178,10 +214,10 @@ pub async fn review(
     }))
 }
 
-/// A lasting refusal is an answer, if an empty one.
-fn answered(reply: Result<Bytes, Error>) -> Result<Option<Bytes>, Error> {
+/// `None` if we lack the permission. No other failure is an answer of any kind.
+fn allowed(reply: Result<Bytes, Error>) -> Result<Option<Bytes>, Error> {
     match reply {
-        Err(error) if error.is_passing() || error.code() == Some(401) => Err(error),
-        reply => Ok(reply.ok()),
+        Err(error) if error.code() == Some(403) => Ok(None),
+        reply => reply.map(Some),
     }
 }

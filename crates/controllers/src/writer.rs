@@ -5,6 +5,7 @@
 
 mod action;
 mod events;
+mod fights;
 
 use std::convert::Infallible;
 
@@ -12,7 +13,9 @@ pub(crate) use action::Action;
 use bytes::Bytes;
 use events::Events;
 pub(crate) use events::Subject;
-use sa_policy::Reason;
+use fights::Fights;
+pub use fights::ca_writer;
+use sa_policy::{Reason, Uid};
 use sa_runtime::{
     Draft, Error, Key, Resource,
     client::{Client, Method, Request},
@@ -40,12 +43,21 @@ pub(crate) struct Writer {
     /// Each write holds it shared, so holding it exclusively stops them all.
     gate: RwLock<()>,
     events: Events,
+    /// Every write is noted here. A reconciler asks it before it prepares one.
+    pub fights: Fights,
 }
 
 impl Writer {
     pub fn new(client: Client, authority: Authority, dry_run: bool) -> Self {
         Action::export_zeroes();
-        Self { client, authority, dry_run, gate: RwLock::new(()), events: Events::new() }
+        Self {
+            client,
+            authority,
+            dry_run,
+            gate: RwLock::new(()),
+            events: Events::new(),
+            fights: Fights::new(),
+        }
     }
 
     /// Succeeds too if someone else was quicker, or if the namespace is going away.
@@ -54,13 +66,18 @@ impl Writer {
         action: Action,
         resource: Resource,
         key: &Key,
+        namespace_uid: &Uid,
         object: &Draft,
     ) -> Result<(), Error> {
         if self.rehearses(action, key) {
             return Ok(());
         }
         match self.send(Request::create(resource, key, object)).await {
-            Ok(_) => action.record(key),
+            Ok(_) => {
+                action.record(key);
+                let subject = Subject { resource, key: key.clone(), uid: Uid::default() };
+                self.note_write(action, subject, namespace_uid, &[]);
+            }
             Err(error) if error.status().is_some_and(|status| status.reason == "AlreadyExists") => {
             }
             Err(error) if error.is_namespace_gone(key.namespace()) => {}
@@ -69,12 +86,12 @@ impl Writer {
         Ok(())
     }
 
-    /// `edited` is `read` with changes. Its UID and resourceVersion are the preconditions.
+    /// `edited` is `stored`, which gave `read`, with changes. Its UID and resourceVersion are the preconditions.
     pub async fn replace<F>(
         &self,
         action: Action,
         resource: Resource,
-        read: &Object<F>,
+        (read, stored): (&Object<F>, &[u8]),
         edited: &Draft,
     ) -> Result<Outcome, Error> {
         if self.rehearses(action, &read.key) {
@@ -85,6 +102,7 @@ impl Writer {
             return Ok(Outcome::Stale);
         };
         let version = Meta::of(&protobuf::unwrap(reply)?)?.resource_version;
+        self.note_write(action, Subject::new(resource, read), &read.uid, stored);
         if *version == *read.version {
             return Err(Error::Other(
                 "the update changed nothing; is an admission webhook undoing it?".into(),
@@ -118,6 +136,8 @@ impl Writer {
         }
         secret.mark_outdated();
         Action::DeleteToken(reason).record(key);
+        let subject = Subject::new(api::SECRETS, secret);
+        self.note_write(Action::DeleteToken(reason), subject, &secret.uid, &[]);
         Ok(Outcome::Done(None))
     }
 
@@ -136,6 +156,14 @@ impl Writer {
     /// Lets the writes under way finish. None starts until the guard is dropped.
     pub async fn stop(&self) -> impl Drop {
         self.gate.write().await
+    }
+
+    fn note_write(&self, action: Action, subject: Subject, uid: &Uid, replaced: &[u8]) {
+        let is_about_ca = matches!(action, Action::PublishCa | Action::UpdateSecret);
+        let rival = || ca_writer(replaced).filter(|_| is_about_ca);
+        if let Some(note) = self.fights.wrote(action, &subject.key, uid, rival) {
+            self.report(subject, "Update", Reason::WriteFight, note);
+        }
     }
 
     fn rehearses(&self, action: Action, key: &Key) -> bool {
@@ -161,12 +189,17 @@ impl Writer {
     }
 
     async fn send(&self, request: Request) -> Result<Bytes, Error> {
+        let (link, authority) = (self.client.link().clone(), self.authority.clone());
+        let (decided_in, dry_run) = (link.epoch(), self.dry_run);
+        let request = request.metadata_only().only_if(move || {
+            if dry_run || !authority.is_held() {
+                return Err(Error::NotLeader);
+            }
+            (link.epoch() == decided_in).then_some(()).ok_or(Error::Interrupted)
+        });
         let turn = self.client.turn().await;
         let _under_way = self.gate.read().await;
-        if self.dry_run || !self.authority.is_held() {
-            return Err(Error::NotLeader);
-        }
-        turn.call(request.metadata_only()).await
+        turn.call(request).await
     }
 }
 
@@ -200,7 +233,9 @@ mod tests {
         let client = Client::new(&source.load().unwrap(), "test", None).unwrap();
         let (writer, key) = (Writer::new(client, authority.clone(), false), Key::new("n", "a"));
         let account = Draft::new(key.name(), Default::default());
-        let write = || writer.create(Action::CreateAccount, api::ACCOUNTS, &key, &account);
+        let namespace = Uid::default();
+        let write =
+            || writer.create(Action::CreateAccount, api::ACCOUNTS, &key, &namespace, &account);
 
         authority.grant_unlimited();
         assert!(matches!(write().await, Err(Error::Unreachable { .. })));

@@ -4,8 +4,8 @@ use std::{
     fmt,
     fs::{self, Permissions},
     io,
-    os::unix::fs::{FileTypeExt, PermissionsExt},
-    path::PathBuf,
+    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
     str::FromStr,
 };
 
@@ -14,10 +14,13 @@ use tokio::net::{UnixListener, UnixStream};
 #[derive(Clone, Debug)]
 pub struct Endpoint(String);
 
-/// Removes its socket file when dropped.
+/// Removes its socket file when dropped, unless another has taken its place.
 pub struct Listener {
     pub(crate) socket: UnixListener,
-    file: Option<PathBuf>,
+    endpoint: Endpoint,
+    shared: bool,
+    /// The file's device and inode. `None` for an abstract socket.
+    identity: Option<(u64, u64)>,
 }
 
 impl FromStr for Endpoint {
@@ -62,8 +65,10 @@ impl Endpoint {
                 fs::remove_file(file)?;
             }
         }
-        let listener = Listener { socket: UnixListener::bind(self.address())?, file };
-        if let Some(file) = &listener.file {
+        let socket = UnixListener::bind(self.address())?;
+        let identity = file.as_deref().map(identity).transpose()?;
+        let listener = Listener { socket, endpoint: self.clone(), shared, identity };
+        if let Some(file) = &file {
             fs::set_permissions(file, Permissions::from_mode(if shared { 0o666 } else { 0o600 }))?;
         }
         Ok(listener)
@@ -74,8 +79,25 @@ impl Endpoint {
     }
 }
 
+impl Listener {
+    /// False once its file has been removed or replaced.
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.identity.is_none() || self.identity == identity(&self.endpoint.address()).ok()
+    }
+
+    pub(crate) async fn listen_again(&self) -> io::Result<Self> {
+        self.endpoint.listen(self.shared).await
+    }
+}
+
 impl Drop for Listener {
     fn drop(&mut self) {
-        let _ = self.file.as_ref().map(fs::remove_file);
+        if self.identity.is_some() && self.is_reachable() {
+            let _ = fs::remove_file(self.endpoint.address());
+        }
     }
+}
+
+fn identity(file: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(file).map(|found| (found.dev(), found.ino()))
 }

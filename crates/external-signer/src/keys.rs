@@ -54,6 +54,12 @@ impl Keys {
         self.published.keys.len()
     }
 
+    /// The ids of our keys that `newer` lacks.
+    pub fn dropped_by(&self, newer: &Self) -> Vec<&str> {
+        let is_kept = |id: &&str| newer.published.keys.iter().any(|key| key.key_id == *id);
+        self.published.keys.iter().map(|key| &*key.key_id).filter(|id| !is_kept(id)).collect()
+    }
+
     pub fn same_as(&self, other: &Self) -> bool {
         self.published.keys == other.published.keys
     }

@@ -27,6 +27,9 @@ use crate::{Keys, Listener, protocol::*};
 /// Claims are about a kilobyte, and no HTTP server takes a token this large in a header.
 const LARGEST_REQUEST: usize = 256 * 1024;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const SOCKET_CHECK: Duration = Duration::from_secs(1);
+/// Whoever removed the socket file may be starting another signer, which needs the path free.
+const CHECKS_BEFORE_LISTENING_AGAIN: u32 = 10;
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Calls to the signer, by method and gRPC status.";
@@ -49,17 +52,44 @@ pub struct Server {
     pub max_token_expiration: Duration,
     /// Users admitted besides our own.
     pub allowed_uids: Vec<u32>,
+    /// Set while the socket's path leads here.
+    pub reachable: watch::Sender<bool>,
 }
 
 impl Server {
-    pub async fn serve(self, listener: Listener, stop: impl Future<Output = ()>) {
+    pub async fn serve(self, mut listener: Listener, stop: impl Future<Output = ()>) {
         export_keys(self.keys.clone());
         let (server, connections) = (Arc::new(self), GracefulShutdown::new());
-        tokio::select! {
-            never = server.accept(&listener, &connections) => match never {},
-            () = stop => drop(listener),
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            listener = tokio::select! {
+                never = server.accept(&listener, &connections) => match never {},
+                replacement = server.guard(&listener) => replacement,
+                () = &mut stop => break,
+            };
         }
+        drop(listener);
         let _ = timeout(DRAIN_TIMEOUT, connections.shutdown()).await;
+    }
+
+    /// Watches the socket file. Returns a new listener once the path has been unused for a while.
+    async fn guard(&self, listener: &Listener) -> Listener {
+        let mut lost_for = 0;
+        loop {
+            lost_for = if listener.is_reachable() { 0 } else { lost_for + 1 };
+            self.reachable.send_replace(lost_for == 0);
+            if lost_for == 1 {
+                tracing::error!(
+                    "the socket file was removed or replaced, so no new connection arrives"
+                );
+            } else if lost_for > CHECKS_BEFORE_LISTENING_AGAIN
+                && let Ok(replacement) = listener.listen_again().await
+            {
+                tracing::info!("created the socket file again");
+                return replacement;
+            }
+            sleep(SOCKET_CHECK).await;
+        }
     }
 
     async fn accept(

@@ -1,10 +1,15 @@
 //! Taking a token apart. Nothing in it can be believed until its signature is checked.
 
+use std::collections::BTreeMap;
+
 use aws_lc_rs::digest;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64URL};
 use serde::Deserialize;
 
 use crate::legacy::ISSUER;
+
+/// No object has a longer name or UID.
+pub const LONGEST_NAME: usize = 253;
 
 /// Identifies a token without revealing it.
 pub fn fingerprint(token: &[u8]) -> u128 {
@@ -51,6 +56,8 @@ pub struct Claims {
     pub account: String,
     #[serde(rename = "kubernetes.io/serviceaccount/service-account.uid")]
     pub account_uid: String,
+    /// In a token that we issued, the UID of its Secret.
+    pub jti: String,
 }
 
 /// The claims of a token from the TokenRequest API. Times are Unix seconds.
@@ -79,6 +86,15 @@ pub struct Bindings {
     pub pod: Option<Bound>,
     pub secret: Option<Bound>,
     pub node: Option<Bound>,
+    #[serde(flatten)]
+    others: BTreeMap<String, serde_json::Value>,
+}
+
+impl Bindings {
+    /// A claim that a later Kubernetes added, and that may tie the token to some object.
+    pub fn unknown(&self) -> Option<&str> {
+        self.others.keys().map(String::as_str).find(|claim| *claim != "warnafter")
+    }
 }
 
 #[derive(Debug, Deserialize, PartialEq, Eq)]
@@ -127,7 +143,9 @@ impl Claims {
         let named =
             subject.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
         named == Some((namespace, account))
-            && [namespace, secret, account, account_uid].iter().all(|claim| !claim.is_empty())
+            && [namespace, secret, account, account_uid]
+                .iter()
+                .all(|claim| (1..=LONGEST_NAME).contains(&claim.len()))
     }
 }
 

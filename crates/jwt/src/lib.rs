@@ -11,7 +11,7 @@ mod signing_key;
 
 pub use ca::CaBundle;
 pub use jwks::KeySet;
-pub use jws::{Bound, BoundClaims, Claims, Jws, Payload, fingerprint};
+pub use jws::{Bound, BoundClaims, Claims, Jws, LONGEST_NAME, Payload, fingerprint};
 pub use legacy::{LegacyClaims, Token};
 pub use public_key::PublicKey;
 pub use signing_key::{KeyError, SigningKey};

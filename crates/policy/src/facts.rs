@@ -1,6 +1,9 @@
 //! The little that the rules need to know about an account and a token Secret.
 
-use std::sync::Arc;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use crate::{Time, date::DateLabel};
 
@@ -16,14 +19,53 @@ pub struct Account {
     pub uid: Uid,
     pub created: Option<Time>,
     pub terminating: bool,
-    /// The names under `secrets`, sorted.
-    pub secrets: Box<[Name]>,
+    pub secrets: Listing,
 }
 
 impl Account {
     pub fn lists(&self, secret: &str) -> bool {
-        self.secrets.binary_search_by(|listed| (**listed).cmp(secret)).is_ok()
+        match &self.secrets {
+            Listing::Names(hashes) => hashes.binary_search(&hash(secret)).is_ok(),
+            Listing::TooLong => true,
+        }
     }
+}
+
+/// The names under an account's `secrets`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Listing {
+    /// Their hashes, sorted.
+    Names(Box<[u64]>),
+    /// More than a cache keeps. Any Secret may be among them, and only a live read can tell.
+    TooLong,
+}
+
+impl Listing {
+    pub fn len(&self) -> usize {
+        if let Self::Names(hashes) = self { hashes.len() } else { usize::MAX }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl Default for Listing {
+    fn default() -> Self {
+        Self::Names(Box::default())
+    }
+}
+
+impl<S: AsRef<str>> FromIterator<S> for Listing {
+    fn from_iter<I: IntoIterator<Item = S>>(names: I) -> Self {
+        let mut hashes: Box<[u64]> = names.into_iter().map(|name| hash(name.as_ref())).collect();
+        hashes.sort_unstable();
+        Self::Names(hashes)
+    }
+}
+
+fn hash(name: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(name)
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +86,11 @@ pub struct TokenSecret {
     pub keep: bool,
     /// Someone has asked for this very token to be replaced.
     pub reissue_requested: bool,
+    /// Nothing shows that its token was written into this very object, so it may be from a backup.
+    pub may_be_restored: bool,
+    /// A note on the Secret says that the account with this UID was gone when the Secret arrived.
+    /// Boxed, since it is rare.
+    pub restored_from: Option<Box<Uid>>,
 }
 
 /// What `data.token` claims to be, whatever its signature.
@@ -91,6 +138,11 @@ impl TokenSecret {
             Token::Own { account_uid } => Some(account_uid),
             _ => None,
         }
+    }
+
+    /// The account UID that it is tied to, by its annotation or else by its token.
+    pub fn tied_to(&self) -> Option<&Uid> {
+        self.bound_to.as_ref().or(self.issued_to())
     }
 
     /// Any text in the label makes the API server refuse the token.

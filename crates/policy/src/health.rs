@@ -107,7 +107,8 @@ pub struct BoundToken {
     pub not_before: Option<Time>,
     pub expires: Option<Time>,
     pub account: Found<Anchor>,
-    pub object: Option<Found<Anchor>>,
+    /// The object that it is bound to, and one that a claim of an unknown kind names.
+    pub objects: [Option<Found<Anchor>>; 2],
 }
 
 /// The state of the token in `secret`. `home` and `account` are those that the token names.
@@ -166,9 +167,10 @@ pub fn of_bound(token: &BoundToken, signature: Signature, now: Time) -> Reason {
         token.account,
         [Reason::AccountMissing, Reason::AccountReplaced, Reason::AccountTerminating],
     );
-    let object =
-        token.object.map_or(Reason::Valid, |object| anchor(object, [Reason::BoundObjectGone; 3]));
-    worst(signature, [validity, account, object])
+    let [object, other] = token.objects.map(|object| {
+        object.map_or(Reason::Valid, |object| anchor(object, [Reason::BoundObjectGone; 3]))
+    });
+    worst(signature, [validity, account, object, other])
 }
 
 /// For a legacy token with no cluster at hand.
@@ -216,13 +218,17 @@ mod tests {
     #[test]
     fn a_bound_token_outlives_its_expiry_and_its_object_by_a_minute() {
         let (then, alive) = (Time::UNIX_EPOCH, Found::Is(Anchor { same_uid: true, deleted: None }));
-        let plain =
-            BoundToken { not_before: None, expires: None, account: alive, object: Some(alive) };
+        let plain = BoundToken {
+            not_before: None,
+            expires: None,
+            account: alive,
+            objects: [Some(alive), None],
+        };
         let leaving = Found::Is(Anchor { same_uid: true, deleted: Some(then) });
         for (token, reason) in [
             (BoundToken { expires: Some(then), ..plain }, Reason::Expired),
             (BoundToken { account: leaving, ..plain }, Reason::AccountTerminating),
-            (BoundToken { object: Some(leaving), ..plain }, Reason::BoundObjectGone),
+            (BoundToken { objects: [Some(leaving), None], ..plain }, Reason::BoundObjectGone),
         ] {
             assert_eq!(of_bound(&token, Signature::Valid, then + LEEWAY), Reason::Valid);
             assert_eq!(

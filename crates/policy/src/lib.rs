@@ -13,7 +13,7 @@ mod reason;
 pub mod token;
 pub mod tracking;
 
-pub use facts::{Account, CaDigest, Claims, Name, Token, TokenSecret, Uid, username};
+pub use facts::{Account, CaDigest, Claims, Listing, Name, Token, TokenSecret, Uid, username};
 pub use reason::Reason;
 
 /// An instant in UTC.

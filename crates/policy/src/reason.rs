@@ -27,6 +27,8 @@ pub enum Reason {
     IssuerUnknown,
     KeyUntrusted,
     Malformed,
+    /// The account went because its namespace is being deleted.
+    NamespaceDeleted,
     NotYetValid,
     /// A token was replaced on request.
     Reissued,
@@ -46,10 +48,15 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const DELETIONS: [Self; 4] =
-        [Self::AccountDeleted, Self::AccountMissing, Self::AccountReplaced, Self::Unused];
+    pub const DELETIONS: [Self; 5] = [
+        Self::AccountDeleted,
+        Self::AccountMissing,
+        Self::AccountReplaced,
+        Self::NamespaceDeleted,
+        Self::Unused,
+    ];
 
-    pub const WAITS: [Self; 7] = [
+    pub const WAITS: [Self; 8] = [
         Self::AccountMissing,
         Self::AccountNameInvalid,
         Self::AccountTerminating,
@@ -57,6 +64,7 @@ impl Reason {
         Self::KeyUntrusted,
         Self::SignerUnavailable,
         Self::TooLarge,
+        Self::Unverified,
     ];
 
     /// For a token in this state, whether the API server accepts it, if that is known.

@@ -34,8 +34,10 @@ pub struct Evidence {
 /// How an account that this Secret names was seen to end.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The watch delivered its deletion.
+    /// The watch delivered its deletion, and nothing has broken since.
     Deleted(Uid),
+    /// A list lacked it, or its deletion was seen before a break. etcd may have been restored since.
+    Unconfirmed(Uid),
     /// It was already gone when the Secret was bound to it, by a restore or by a fill that trusted a
     /// lagging cache.
     BeforeBinding(Uid),
@@ -47,6 +49,8 @@ pub struct Update {
     pub token: bool,
     pub ca: bool,
     pub namespace: bool,
+    /// Removes the note about a restore.
+    pub forget_restore: bool,
     /// Set when the update is no routine one, and its owner should hear of it.
     pub occasion: Option<Reason>,
 }
@@ -92,16 +96,7 @@ pub fn decide(
     {
         return delete(secret, Reason::AccountDeleted);
     }
-    let restored = match (&secret.bound_to, &secret.token) {
-        (Some(uid), Token::Empty | Token::Own { .. }) => {
-            arrived_stale(secret, evidence, account, uid)
-        }
-        (None, Token::Own { account_uid }) => {
-            evidence.signature.rejection().is_none()
-                && arrived_stale(secret, evidence, account, account_uid)
-        }
-        _ => false,
-    };
+    let restored = restored_from(secret, evidence, account).is_some();
     match account {
         _ if cached => Verdict::Verify,
         Some(account) if restored => maintain(secret, account, Some(Reason::Restored), settings),
@@ -111,6 +106,24 @@ pub fn decide(
         }
         None => delete(secret, Reason::AccountMissing),
     }
+}
+
+/// The earlier account that a restored Secret is tied to. `live` is the account that has the name
+/// now. While such a Secret waits, this is noted on it, so that the next process knows it too.
+pub fn restored_from<'a>(
+    secret: &'a TokenSecret,
+    evidence: &Evidence,
+    live: Option<&Account>,
+) -> Option<&'a Uid> {
+    let uid = secret.tied_to().filter(|uid| live.is_none_or(|account| account.uid != **uid))?;
+    let is_plausible = match &secret.token {
+        Token::Empty => true,
+        Token::Own { .. } => secret.bound_to.is_some() || evidence.signature.rejection().is_none(),
+        _ => false,
+    };
+    // Its arrival may have fallen between two processes. Waiting costs nothing: its token is dead.
+    let unwitnessed = live.is_none() && evidence.ending.is_none() && secret.may_be_restored;
+    (is_plausible && (unwitnessed || arrived_stale(secret, evidence, live, uid))).then_some(uid)
 }
 
 /// Whether the API server will store a Secret with this much data and annotation text.
@@ -129,6 +142,7 @@ fn arrived_stale(
     let born = live.and_then(|account| account.created).zip(secret.created);
     born.is_some_and(|(account, secret)| account < secret)
         || evidence.born_with.as_ref() == Some(uid)
+        || secret.restored_from.as_deref() == Some(uid)
         || evidence.ending == Some(Ending::BeforeBinding(uid.clone()))
 }
 
@@ -165,6 +179,10 @@ fn maintain(
         },
         ca: settings.ca.is_some() && secret.ca != settings.ca,
         namespace: !secret.has_namespace,
+        forget_restore: secret
+            .restored_from
+            .as_deref()
+            .is_some_and(|uid| *uid == account.uid || occasion.is_some() || !secret.has_token()),
         occasion,
     };
     if update == Update::default() {

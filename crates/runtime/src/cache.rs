@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Collection, Error, Key, Resource,
+    Collection, Error, Key,
     object::{Facts, Object},
 };
 
@@ -86,11 +86,7 @@ impl<F: Facts> Cache<F> {
     }
 
     pub fn read(&self, object: &[u8]) -> Result<Object<F>, Error> {
-        (self.reader)(object)
-    }
-
-    pub fn resource(&self) -> Resource {
-        self.collection.resource
+        Ok((self.reader)(object)?.sized(object.len()))
     }
 
     pub fn keys(&self) -> Vec<Key> {
@@ -120,22 +116,16 @@ impl<F: Facts> Cache<F> {
         if before.take_if(|before| before.uid != object.uid).is_some() {
             self.remove(&object.key, &object.version, Seen::Listed, on_change);
         }
-        let unchanged = before
-            .clone()
-            .filter(|before| before.version == object.version && !before.is_outdated());
-        let after = unchanged.clone().unwrap_or_else(|| {
-            if let Some(before) = &before {
-                object.key = before.key.clone();
-                object.facts.inherit(&before.facts);
-            }
-            Arc::new(object)
-        });
+        // After a restore of etcd, even an equal resourceVersion can stand for other content.
+        if let Some(before) = &before {
+            object.key = before.key.clone();
+            object.facts.inherit(&before.facts);
+        }
+        let after = Arc::new(object);
         self.entries
             .lock()
             .insert(after.key.clone(), Entry { object: after.clone(), unconfirmed: false });
-        if unchanged.is_none() {
-            on_change(Change::Stored { before: before.as_deref(), after: &after, seen });
-        }
+        on_change(Change::Stored { before: before.as_deref(), after: &after, seen });
     }
 
     fn remove(
@@ -169,7 +159,7 @@ impl<F: Facts> Cache<F> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::object::Meta;
+    use crate::{Resource, object::Meta};
 
     fn relist(cache: &Cache<()>, objects: &[(&str, &str, &str)]) -> Vec<String> {
         let mut changes = Vec::new();
@@ -192,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn a_relist_reports_exactly_what_differs() {
+    fn a_relist_reports_what_is_there_and_what_has_gone() {
         let cache = Cache::new(Resource::new("v1", "Thing", "things").all());
         assert!(cache.readiness().is_err());
         relist(
@@ -201,7 +191,7 @@ mod tests {
         );
         let changes =
             relist(&cache, &[("same", "a", "1"), ("edited", "b", "5"), ("replaced", "e", "6")]);
-        assert_eq!(changes, ["+b", "-c Listed", "+e", "-d Listed"]);
+        assert_eq!(changes, ["+a", "+b", "-c Listed", "+e", "-d Listed"]);
         assert_eq!(cache.snapshot().len(), 3);
         assert!(cache.readiness().is_ok());
     }

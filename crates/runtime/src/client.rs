@@ -31,6 +31,7 @@ use tower::ServiceExt;
 use crate::{
     Collection, Draft, Error, Key, Resource, Status,
     connection::{Connection, ConnectionError},
+    link::Link,
     metrics, protobuf,
     resource::escape,
     throttle::Throttle,
@@ -64,6 +65,7 @@ pub struct Request {
     body: Bytes,
     content_type: &'static str,
     accept: &'static str,
+    last_check: Option<transport::LastCheck>,
 }
 
 impl Request {
@@ -75,6 +77,7 @@ impl Request {
             body: Bytes::new(),
             content_type: JSON,
             accept: JSON,
+            last_check: None,
         }
     }
 
@@ -110,6 +113,11 @@ impl Request {
         self.accepting(METADATA_ONLY)
     }
 
+    /// The request leaves only if `check` passes at that very moment.
+    pub fn only_if(self, check: impl Fn() -> Result<(), Error> + Send + Sync + 'static) -> Self {
+        Self { last_check: Some(Arc::new(check)), ..self }
+    }
+
     fn summary(&self) -> String {
         format!("{} {}", self.method, self.path.split('?').next().unwrap_or_default())
     }
@@ -120,6 +128,7 @@ pub struct Client(Arc<Shared>, Option<Duration>);
 
 struct Shared {
     transport: Mutex<transport::Transport>,
+    link: Link,
     host: String,
     user_agent: &'static str,
     throttle: Option<Throttle>,
@@ -142,9 +151,11 @@ impl Client {
         user_agent: &'static str,
         throttle: Option<Throttle>,
     ) -> Result<Self, ConnectionError> {
+        let link = Link::default();
         Ok(Self(
             Arc::new(Shared {
-                transport: Mutex::new(transport::build(connection)?),
+                transport: Mutex::new(transport::build(connection, &link)?),
+                link,
                 host: connection.host(),
                 user_agent,
                 throttle,
@@ -163,9 +174,13 @@ impl Client {
 
     /// Uses these credentials for every request from now on.
     pub fn reconnect(&self, connection: &Connection) -> Result<(), ConnectionError> {
-        let transport = transport::build(connection)?;
+        let transport = transport::build(connection, self.link())?;
         *self.0.transport.lock() = transport;
         Ok(())
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.0.link
     }
 
     /// Whether a request was answered with 401 since the last call.
@@ -242,6 +257,16 @@ impl Client {
         quiet: Option<Duration>,
     ) -> Result<Stream, Error> {
         self.obey_rate_limit().await;
+        self.open(path, quiet).await
+    }
+
+    /// etcd's current revision, if it is a number. Like the Lease, this waits for no other request.
+    pub(crate) async fn revision(&self, one_object: &Collection) -> Result<Option<u64>, Error> {
+        let list = self.open(one_object.path("resourceVersion="), None).await?;
+        Ok(list.list(&mut |_| Ok(()), |_| {}).await?.resource_version.parse().ok())
+    }
+
+    async fn open(&self, path: String, quiet: Option<Duration>) -> Result<Stream, Error> {
         let request = Request::read(path);
         let summary = request.summary();
         let patience = self.1.unwrap_or(LIST_TIMEOUT);
@@ -252,8 +277,8 @@ impl Client {
     }
 
     async fn send(&self, request: Request, summary: &str) -> Result<Incoming, Error> {
-        let Request { method, path, body, content_type, accept } = request;
-        let request = http::Request::builder()
+        let Request { method, path, body, content_type, accept, last_check } = request;
+        let mut request = http::Request::builder()
             .method(&method)
             .uri(path)
             .header(header::ACCEPT, accept)
@@ -261,6 +286,7 @@ impl Client {
             .header(header::USER_AGENT, self.0.user_agent)
             .body(Full::new(body))
             .map_err(|error| Error::unreachable(summary, &error))?;
+        last_check.map(|check| request.extensions_mut().insert(check));
         let transport = self.0.transport.lock().clone();
         let started = Instant::now();
         let reply = transport.oneshot(request).await;

@@ -14,7 +14,11 @@ use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
 use serde_json::json;
 
-use crate::file;
+use crate::{
+    Error,
+    client::{Client, Request},
+    file,
+};
 
 const POD_CREDENTIALS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -46,6 +50,8 @@ pub struct Connection {
     pub ca: Option<Vec<u8>>,
     /// Changes when the address or a credential does.
     pub fingerprint: u64,
+    /// The source, with the context that it led to.
+    source: Source,
     rereadable: bool,
 }
 
@@ -97,6 +103,7 @@ impl Source {
             context.cluster = self.cluster.clone().unwrap_or(std::mem::take(&mut context.cluster));
             context.user = self.user.clone().or(context.user.take());
         }
+        let source = Self { context: kubeconfig.current_context.clone(), ..self.clone() };
         let (cluster, mut user) = chosen(&mut kubeconfig)?;
         let ca = inline_ca(cluster)?;
         user.as_deref_mut().map(inline_credentials).transpose()?;
@@ -124,6 +131,7 @@ impl Source {
             origin: origin.to_string(),
             ca,
             fingerprint: hasher.finish(),
+            source,
             rereadable,
         })
     }
@@ -136,9 +144,12 @@ impl Source {
             "server": format!("https://{host}:{port}"),
             "certificate-authority": ca.to_string_lossy(),
         });
+        let mounted = || std::fs::read_to_string(Path::new(POD_CREDENTIALS).join("namespace"));
+        let namespace = env::var("POD_NAMESPACE").or_else(|_| mounted()).unwrap_or_default();
+        let context = json!({ "cluster": "pod", "user": "pod", "namespace": namespace.trim() });
         serde_json::from_value(json!({
             "current-context": "pod",
-            "contexts": [{ "name": "pod", "context": { "cluster": "pod", "user": "pod" } }],
+            "contexts": [{ "name": "pod", "context": context }],
             "clusters": [{ "name": "pod", "cluster": cluster }],
             "users": [{ "name": "pod", "user": { "tokenFile": format!("{POD_CREDENTIALS}/token") } }],
         }))
@@ -154,6 +165,23 @@ impl Connection {
         url.port().map_or(host.to_owned(), |port| format!("{host}:{port}"))
     }
 
+    /// Reads the credentials and the CA again. The context and the server stay those of the start,
+    /// so that `kubectl config use-context` cannot move a running process to another cluster.
+    pub fn reload(&self) -> Result<Self, ConnectionError> {
+        let new = self.source.load()?;
+        let route = |Self { config, .. }: &Self| {
+            (config.cluster_url.clone(), config.proxy_url.clone(), config.tls_server_name.clone())
+        };
+        if route(&new) == route(self) {
+            return Ok(new);
+        }
+        let problem = format!(
+            "it no longer leads to {} as it did at the start; undo that, or restart to use it",
+            self.host()
+        );
+        Err(ConnectionError { origin: new.origin, problem })
+    }
+
     /// False for a kubeconfig that came through a pipe.
     pub fn is_rereadable(&self) -> bool {
         self.rereadable
@@ -164,12 +192,20 @@ impl Connection {
         &self.config.default_namespace
     }
 
-    /// The same connection, verifying the server with these DER certificates alone.
-    pub fn trusting(&self, certificates: Vec<Vec<u8>>) -> Self {
+    /// Whether these DER certificates verify the server. An error means that it could not be asked.
+    pub async fn is_verified_by(&self, certificates: Vec<Vec<u8>>) -> Result<bool, Error> {
         let mut connection = self.clone();
-        (connection.config.root_cert, connection.config.accept_invalid_certs) =
-            (Some(certificates), false);
-        connection
+        let config = &mut connection.config;
+        (config.root_cert, config.accept_invalid_certs) = (Some(certificates), false);
+        config.auth_info.exec = None;
+        let Ok(client) = Client::new(&connection, "sa-controller-manager/ca-check", None) else {
+            return Ok(false);
+        };
+        match client.call(Request::get_json("/version")).await {
+            Err(error) if error.is_bad_certificate() => Ok(false),
+            Err(error) if error.code().is_none() => Err(error),
+            _ => Ok(true),
+        }
     }
 
     pub fn origin(&self) -> &str {

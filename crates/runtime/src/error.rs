@@ -27,6 +27,8 @@ pub enum Error {
     Malformed,
     #[error("the object changed between reading and writing it")]
     Conflict,
+    #[error("the connection broke between deciding and writing")]
+    Interrupted,
     #[error("this process does not hold the lease")]
     NotLeader,
     #[error("{0}")]
@@ -48,6 +50,11 @@ impl Error {
     /// Whether asking again may get a different answer, with nothing else having changed.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Unreachable { .. }) || matches!(self.code(), Some(429 | 500..))
+    }
+
+    /// Whether the server's certificate failed verification.
+    pub fn is_bad_certificate(&self) -> bool {
+        matches!(self, Self::Unreachable { cause, .. } if cause.contains("invalid peer certificate"))
     }
 
     pub fn retry_after(&self) -> Duration {
@@ -73,6 +80,9 @@ impl Error {
     }
 
     pub(crate) fn unreachable(request: &str, error: &(dyn std::error::Error + 'static)) -> Self {
+        if let Some(ours) = error.downcast_ref::<Self>() {
+            return ours.clone();
+        }
         let mut innermost = error;
         while let Some(source) = innermost.source() {
             // A credential plugin's error holds what the plugin printed.

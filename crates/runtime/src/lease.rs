@@ -21,7 +21,7 @@ use prometheus::IntGaugeVec;
 use record::Record;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
 use crate::{
@@ -29,6 +29,7 @@ use crate::{
     cache::{Cache, Change},
     client::{Client, Request, within},
     health::Checks,
+    link::Link,
     metrics,
     object::{Facts, Meta},
     protobuf,
@@ -56,6 +57,8 @@ pub struct Settings {
 
 pub struct Elector {
     client: Client,
+    /// That of the work which the Lease is held for.
+    work: Link,
     settings: Settings,
     identity: String,
     authority: Authority,
@@ -87,11 +90,19 @@ pub async fn announcement(
     Ok(Meta::of(&object)?.annotation(annotation).filter(|_| is_held).map(Into::into))
 }
 
+/// Who holds a Lease, unless they have stopped renewing.
+pub async fn holder(client: &Client, lease: &Key) -> Result<Option<String>, Error> {
+    let Some(object) = client.get(LEASES, lease).await? else { return Ok(None) };
+    let record = Record::read(&object)?.facts;
+    Ok(record.is_held_at(client.now()).then(|| record.holder().into()))
+}
+
 impl Elector {
     /// `client` should be one that nothing else can keep busy.
-    pub fn new(client: Client, settings: Settings, authority: Authority) -> Self {
+    pub fn new(client: Client, work: Link, settings: Settings, authority: Authority) -> Self {
         Self {
             client,
+            work,
             settings,
             identity: format!("{}_{:032x}", crate::hostname(), fastrand::u128(..)),
             authority,
@@ -163,9 +174,17 @@ impl Elector {
         let complaints = Throttle::new(Duration::from_secs(30), 1);
         loop {
             let started = Instant::now();
+            if self.stands_aside().await {
+                *self.next_round.lock() = started + *retry_period;
+                let _ = timeout(*retry_period, self.work.up()).await;
+                continue;
+            }
             // Half the deadline, so that one lost request does not cost the lease.
             let outcome = within(*renew_deadline / 2, "updating the lease", self.round()).await;
             let next = outcome.unwrap_or_else(|error| {
+                if error.is_passing() && error.code() != Some(429) {
+                    self.client.link().reset();
+                }
                 if complaints.allows() {
                     tracing::warn!(%lease, err = %error, "cannot acquire or renew the lease; retrying");
                 }
@@ -178,6 +197,16 @@ impl Elector {
                 () = self.news.notified() => {}
             }
         }
+    }
+
+    /// A process that cannot work does not campaign. A leader first has time to reconnect.
+    async fn stands_aside(&self) -> bool {
+        let Some(downtime) = self.work.downtime() else { return false };
+        if self.authority.is_held() && downtime >= self.settings.renew_deadline / 2 {
+            tracing::warn!("cannot work through this API server; standing down");
+            self.release().await;
+        }
+        !self.authority.is_held()
     }
 
     /// Claims or renews the Lease if it can be had. Otherwise tells when its holder's claim ends.

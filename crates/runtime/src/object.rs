@@ -82,6 +82,7 @@ impl Meta {
             uid: (*self.uid).into(),
             version: (*self.resource_version).into(),
             facts,
+            size: 0,
             outdated: AtomicBool::new(false),
         }
     }
@@ -101,10 +102,16 @@ pub struct Object<F> {
     pub uid: Arc<str>,
     pub version: Box<str>,
     pub facts: F,
+    /// Of the whole object, in bytes.
+    pub size: u32,
     outdated: AtomicBool,
 }
 
 impl<F> Object<F> {
+    pub(crate) fn sized(self, size: usize) -> Self {
+        Self { size: size.try_into().unwrap_or(u32::MAX), ..self }
+    }
+
     /// Notes that a later version exists. The watch will deliver it, so this one needs no more work.
     pub fn mark_outdated(&self) {
         self.outdated.store(true, Ordering::Relaxed);

@@ -1,13 +1,14 @@
 //! A work queue that never drops a key.
 //!
-//! A key is worked on once at a time, however often it is added. Fresh keys go first and always
-//! find a free worker. Failed keys are retried for ever, out of one budget that all queues share.
+//! A key is worked on once at a time, however often it is added. Fresh keys go first, and no
+//! namespace gets all the workers. Failed keys are retried for ever, out of one budget that all queues share.
 //! A queue holds keys only while it runs, so a standby accumulates nothing.
 
 mod lanes;
 mod metrics;
 mod pacing;
 mod schedule;
+mod shares;
 
 use std::{
     convert::Infallible,
@@ -118,9 +119,10 @@ impl Queue {
         self.shared.schedule.lock().is_some()
     }
 
-    pub fn add(&self, key: Key, lane: Lane) {
+    /// `size` is how many bytes working on the key will read.
+    pub fn add(&self, key: Key, lane: Lane, size: u32) {
         if let Some(schedule) = &mut *self.shared.schedule.lock() {
-            schedule.add(key, lane, &self.shared.metrics);
+            schedule.add(key, lane, size, &self.shared.metrics);
             self.added.notify_one();
         }
     }
@@ -132,7 +134,7 @@ impl Queue {
         reconcile: impl Fn(Key) -> Work,
     ) -> Infallible {
         let Shared { schedule, metrics } = &*self.shared;
-        *schedule.lock() = Some(Schedule::new(self.backlog_in_order));
+        *schedule.lock() = Some(Schedule::new(self.workers, self.backlog_in_order));
         let _open = CloseOnDrop(&self.shared);
         seed();
 
@@ -199,7 +201,9 @@ impl Queue {
     }
 
     fn complain(&self, key: &Key, error: &Error) {
-        if !matches!(error, Error::NotLeader | Error::Conflict) && COMPLAINTS.allows() {
+        if !matches!(error, Error::NotLeader | Error::Conflict | Error::Interrupted)
+            && COMPLAINTS.allows()
+        {
             let (namespace, name) = (key.namespace(), key.name());
             tracing::warn!(queue = self.name, namespace, name, err = %error, "failed; will retry");
         }

@@ -8,7 +8,7 @@ use std::{path::PathBuf, time::Duration};
 
 use chrono::TimeDelta;
 use clap::{ArgAction, Args, value_parser};
-pub use connection::{ConnectionFlags, ScopeFlags};
+pub use connection::{ConnectionFlags, ScopeFlags, USER_AGENT};
 use election::ElectionFlags;
 pub use election::LeaseFlags;
 use sa_controllers::{DefaultAccount, Selection, Settings};
@@ -32,6 +32,11 @@ pub struct RunFlags {
     /// server]
     #[arg(long, value_name = "FILE")]
     pub root_ca_file: Option<PathBuf>,
+
+    /// Publish the CA bundle even if it does not verify the API server and the published one does.
+    #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_unverified_root_ca: bool,
 
     /// Controllers to run: '*' for all, 'name' to add one, '-name' to leave one out.
     ///
@@ -113,6 +118,7 @@ impl RunFlags {
         Ok(Settings {
             controllers,
             dry_run: self.dry_run,
+            allow_unverified_ca: self.allow_unverified_root_ca,
             default_account: DefaultAccount {
                 automount: self.default_service_account_automount,
                 image_pull_secrets: self.default_service_account_image_pull_secrets.clone(),

@@ -18,6 +18,9 @@ use tracing_subscriber::{
 
 use crate::output::Format;
 
+/// Tenants choose some of what is logged.
+const LONGEST_VALUE: usize = 2048;
+
 #[derive(Args)]
 pub struct LogFlags {
     /// How log lines are written.
@@ -105,13 +108,14 @@ struct Fields {
 
 impl tracing::field::Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.others.push((field.name(), value.to_owned()));
+        let kept = &value[..value.floor_char_boundary(LONGEST_VALUE)];
+        self.others.push((field.name(), [kept, if kept == value { "" } else { "..." }].concat()));
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         match field.name() {
             "message" => self.message = format!("{value:?}"),
-            name => self.others.push((name, format!("{value:?}"))),
+            _ => self.record_str(field, &format!("{value:?}")),
         }
     }
 }

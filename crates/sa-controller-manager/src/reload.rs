@@ -9,15 +9,26 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use prometheus::{IntCounterVec, IntGaugeVec};
 use sa_jwt::CaBundle;
-use sa_runtime::{client::Client, connection::Source, metrics};
-use tokio::{sync::watch, task::spawn_blocking, time::sleep};
+use sa_runtime::{
+    Error,
+    client::{Client, Request},
+    connection::Connection,
+    metrics,
+};
+use tokio::{runtime::Handle, sync::watch, task::spawn_blocking, time::sleep};
 
-use crate::inputs::{self, FlagFile};
+use crate::{
+    flags::USER_AGENT,
+    inputs::{self, FlagFile},
+};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Content that was refused is tried again at every so many polls, since the server may have changed.
+const POLLS_BETWEEN_TRIES: u32 = 5;
 
 static RELOADS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help =
@@ -65,31 +76,31 @@ impl Reloader {
     /// `ca` follows the client's CA, if that is the one being published.
     pub fn connection(
         &mut self,
-        source: Source,
-        mut in_use: u64,
+        mut in_use: Connection,
         clients: Vec<Client>,
         ca: Option<watch::Sender<Option<Arc<CaBundle>>>>,
     ) {
         let mut tracker = Tracker::new("kubeconfig");
         self.0.push(Box::new(move || {
-            let connection = source.load().map_err(anyhow::Error::from);
+            let connection = in_use.reload().map_err(anyhow::Error::from);
             // A credential plugin may have a fresh answer though no file has changed.
             let rejected = clients.iter().filter(|client| client.take_rejection()).count() > 0;
-            if let (true, Ok(connection)) = (rejected, &connection) {
-                clients.iter().for_each(|client| drop(client.reconnect(connection)));
+            if rejected {
+                clients.iter().for_each(|client| drop(client.reconnect(&in_use)));
             }
             tracker.offer(
                 connection,
                 |connection| connection.fingerprint,
                 |connection| {
+                    let changed = connection.fingerprint != in_use.fingerprint;
+                    if changed {
+                        Handle::current().block_on(refuse_if_worse(&connection, &in_use))?;
+                        clients.iter().try_for_each(|client| client.reconnect(&connection))?;
+                    }
                     if let Some(ca) = &ca {
                         inputs::client_ca(&connection)?.map(|new| publish(ca, new));
                     }
-                    let changed = connection.fingerprint != in_use;
-                    if changed {
-                        clients.iter().try_for_each(|client| client.reconnect(&connection))?;
-                        in_use = connection.fingerprint;
-                    }
+                    in_use = connection;
                     Ok(changed)
                 },
             );
@@ -109,6 +120,21 @@ impl Reloader {
     }
 }
 
+/// Credentials or a CA that fail do not replace ones that work.
+async fn refuse_if_worse(new: &Connection, in_use: &Connection) -> Result<()> {
+    let rejection = async |connection| {
+        let client = Client::new(connection, USER_AGENT, None)?.with_timeout(Some(TRIAL_TIMEOUT));
+        let is_rejection = |error: &Error| error.is_bad_certificate() || error.code() == Some(401);
+        anyhow::Ok(client.call(Request::get_json("/version")).await.err().filter(is_rejection))
+    };
+    match rejection(new).await? {
+        Some(error) if rejection(in_use).await.is_ok_and(|error| error.is_none()) => {
+            bail!("{}: it does not work, and the one in use does: {error}", new.origin())
+        }
+        _ => Ok(()),
+    }
+}
+
 fn publish(ca: &watch::Sender<Option<Arc<CaBundle>>>, new: CaBundle) -> bool {
     let new = Arc::new(new);
     ca.send_if_modified(|current| current.replace(new.clone()) != Some(new))
@@ -124,6 +150,8 @@ struct Tracker {
     file: &'static str,
     last_read: Option<u64>,
     last_judged: Option<u64>,
+    /// For how many polls that content has been refused.
+    refused_for: u32,
 }
 
 impl Tracker {
@@ -132,7 +160,7 @@ impl Tracker {
         for result in ["success", "failure"] {
             RELOADS.with_label_values(&[file, result]);
         }
-        Self { file, last_read: None, last_judged: None }
+        Self { file, last_read: None, last_judged: None, refused_for: 0 }
     }
 
     /// Calls `adopt`, which tells whether anything changed, once new content has been read twice
@@ -144,15 +172,20 @@ impl Tracker {
         adopt: impl FnOnce(T) -> Result<bool>,
     ) {
         let read = content.as_ref().map_or_else(|error| hash(&error.to_string()), fingerprint);
-        if self.last_read.replace(read) != Some(read)
-            || self.last_judged.replace(read) == Some(read)
-        {
+        if self.last_read.replace(read) != Some(read) {
+            return;
+        }
+        let is_new = self.last_judged.replace(read) != Some(read);
+        self.refused_for += u32::from(self.refused_for > 0);
+        if !is_new && self.refused_for <= POLLS_BETWEEN_TRIES {
             return;
         }
         let (file, outcome) = (self.file, content.and_then(adopt));
+        self.refused_for = outcome.is_err().into();
         FAILING.with_label_values(&[file]).set(outcome.is_err().into());
         match outcome {
             Ok(false) => {}
+            Err(_) if !is_new => {}
             Ok(true) => {
                 RELOADS.with_label_values(&[file, "success"]).inc();
                 tracing::info!(file, "reloaded");

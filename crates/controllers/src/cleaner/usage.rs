@@ -5,11 +5,12 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::future::try_join;
 use parking_lot::Mutex;
 use sa_policy::Account;
-use sa_runtime::{Error, Key, client::Client, object::Facts};
+use sa_runtime::{Error, Key, client::Client, link::Epoch, object::Facts};
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
     api,
+    context::Context,
     facts::{AccountFacts, pod_spec},
 };
 
@@ -23,16 +24,18 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
-    async fn read(client: &Client, namespace: &str) -> Result<Self, Error> {
+    async fn read(context: &Context, namespace: &str) -> Result<Self, Error> {
+        let client = &context.client;
+        let is_possible = |key: &Key| key.name().len() <= sa_jwt::LONGEST_NAME;
         let [pods, workloads @ ..] =
             api::POD_SPEC_HOLDERS.map(|holder| holder.all().within(namespace));
         let (accounts, mut referenced) = try_join(
             accounts(client, namespace),
-            pod_spec::references(client, &workloads, |_| true),
+            pod_spec::references(client, &workloads, is_possible),
         )
         .await?;
         // Last, so that no slow list of another kind ages the evidence that matters most.
-        referenced.extend(pod_spec::references(client, &[pods], |_| true).await?);
+        referenced.extend(pod_spec::references(client, &[pods], is_possible).await?);
         Ok(Self { accounts, referenced })
     }
 }
@@ -54,19 +57,19 @@ type Reading = OnceCell<(Instant, Result<Arc<Usage>, Error>)>;
 
 /// Shares one reading, or one failure, among the candidates of a namespace while it is fresh.
 #[derive(Default)]
-pub(super) struct Readings(Mutex<HashMap<String, Arc<Reading>>>);
+pub(super) struct Readings(Mutex<HashMap<(String, Epoch), Arc<Reading>>>);
 
 impl Readings {
-    pub async fn of(&self, client: &Client, namespace: &str) -> Result<Arc<Usage>, Error> {
+    pub async fn of(&self, context: &Context, namespace: &str) -> Result<Arc<Usage>, Error> {
         let reading = {
             let mut readings = self.0.lock();
             readings.retain(|_, reading| {
                 reading.get().is_none_or(|(taken, _)| taken.elapsed() < SHELF_LIFE)
             });
-            readings.entry(namespace.into()).or_default().clone()
+            readings.entry((namespace.into(), context.client.link().epoch())).or_default().clone()
         };
         let read = || async {
-            let usage = Usage::read(client, namespace).await.map(Arc::new);
+            let usage = Usage::read(context, namespace).await.map(Arc::new);
             (Instant::now(), usage)
         };
         reading.get_or_init(read).await.1.clone()

@@ -41,3 +41,8 @@ impl Facts for TrackingFacts {
         Ok(Meta::of(object)?.with(Self(DateLabel::read(since.as_deref()))))
     }
 }
+
+/// The `ca.crt` of a ConfigMap or a Secret, if it is a usable bundle.
+pub(crate) fn ca_in(object: &[u8]) -> Option<sa_jwt::CaBundle> {
+    sa_jwt::CaBundle::parse(Wire::decode(object).ok()?.data.get("ca.crt")?).ok()
+}

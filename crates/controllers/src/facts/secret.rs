@@ -7,7 +7,7 @@ use std::sync::{
 
 use parking_lot::Mutex;
 use prost::Message;
-use sa_jwt::{Jws, Payload};
+use sa_jwt::{Jws, LONGEST_NAME, Payload};
 use sa_policy::{CaDigest, Claims, Token, TokenSecret, date::DateLabel, health::Home};
 use sa_runtime::{
     Draft, Error, Key,
@@ -23,6 +23,7 @@ use crate::{
 
 /// Room for some 40,000 ordinary Secrets. Beyond it, a fill costs a GET as well.
 const BODY_BUDGET: usize = 16 * 1024 * 1024;
+const LARGEST_BODY: usize = 16 * 1024;
 static BODY_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) struct SecretFacts {
@@ -67,19 +68,24 @@ impl SecretFacts {
         verify: bool,
     ) -> Result<Object<Self>, Error> {
         let (metadata, wire) = (Meta::of(object)?, Wire::decode(object)?);
-        let [account, uid, keep, reissue] = [
+        let [account, uid, keep, reissue, restored] = [
             api::ACCOUNT_ANNOTATION,
             api::UID_ANNOTATION,
             api::KEEP_ANNOTATION,
             api::REISSUE_ANNOTATION,
+            api::RESTORED_ANNOTATION,
         ]
         .map(|key| metadata.annotation(key).unwrap_or_default());
-        let bound_to = (!uid.is_empty()).then(|| Arc::<str>::from(uid));
+        let bound_to = (!uid.is_empty()).then(|| bounded(&uid));
+        let restored_from = restored.split_once('/').filter(|(secret, _)| *secret == metadata.uid);
 
         let bytes = wire.value("token");
         let jws = str::from_utf8(bytes).ok().and_then(Jws::parse);
         let signed = (!bytes.is_empty()).then(|| verifier.note(bytes, jws.as_ref(), verify));
-        let token = match jws.map(|jws| jws.payload()) {
+        let payload = jws.map(|jws| jws.payload());
+        let filled_here =
+            matches!(&payload, Some(Payload::Legacy(claims)) if claims.jti == metadata.uid);
+        let token = match payload {
             None if bytes.is_empty() => Token::Empty,
             Some(Payload::Legacy(claims)) => {
                 classify(claims, [&metadata.namespace, &metadata.name, &account], bound_to.as_ref())
@@ -100,6 +106,8 @@ impl SecretFacts {
             last_used: DateLabel::read(metadata.label(api::LAST_USED_LABEL).as_deref()),
             invalid_since: DateLabel::read(metadata.label(api::INVALID_SINCE_LABEL).as_deref()),
             keep: keep.trim().eq_ignore_ascii_case("true"),
+            may_be_restored: !filled_here,
+            restored_from: restored_from.map(|(_, account)| bounded(account).into()),
             reissue_requested: !reissue.is_empty()
                 && signed
                     .as_ref()
@@ -153,6 +161,11 @@ impl Wire {
     }
 }
 
+/// A UID that a tenant wrote. One that has to be cut is no account's.
+fn bounded(uid: &str) -> Arc<str> {
+    uid[..uid.floor_char_boundary(LONGEST_NAME)].into()
+}
+
 fn classify(claims: sa_jwt::Claims, own_names: [&str; 3], bound_to: Option<&Arc<str>>) -> Token {
     let sa_jwt::Claims { namespace, secret, account, account_uid, .. } = claims;
     let account_uid = bound_to
@@ -185,7 +198,9 @@ fn digest(ca: &[u8]) -> Option<CaDigest> {
 
 impl Body {
     fn keep(object: Vec<u8>) -> Option<Self> {
-        if BODY_BYTES.load(Ordering::Relaxed) + object.len() > BODY_BUDGET {
+        if object.len() > LARGEST_BODY
+            || BODY_BYTES.load(Ordering::Relaxed) + object.len() > BODY_BUDGET
+        {
             return None;
         }
         BODY_BYTES.fetch_add(object.len(), Ordering::Relaxed);

@@ -7,19 +7,23 @@ use crate::signing::{KeyHandle, Trust};
 
 /// One reply may come from a single API server that is out of step, or briefly unwell.
 const REPLIES_TO_CONVINCE: u8 = 3;
+const NO_PERMISSION: &str =
+    "it is not in a JWKS that we may read, and we may not create TokenReviews";
 
 pub(super) struct Standing {
     pub key: KeyHandle,
     /// `None` until the server has answered.
     pub trust: Option<Trust>,
     was_published: bool,
+    /// These count replies in a row: rejections of the key, refusals to say, and any non-answer.
     rejections: u8,
+    refusals: u8,
     failures: u8,
 }
 
 impl Standing {
     pub fn new(key: KeyHandle) -> Self {
-        Self { key, trust: None, was_published: false, rejections: 0, failures: 0 }
+        Self { key, trust: None, was_published: false, rejections: 0, refusals: 0, failures: 0 }
     }
 
     pub fn can_sign(&self) -> bool {
@@ -30,27 +34,44 @@ impl Standing {
         self.can_sign() && self.rejections == 0
     }
 
-    pub async fn review(&mut self, client: &Client, in_use: bool) {
+    /// Whether the server has failed to answer for long enough to tell of it.
+    pub fn is_unanswered(&self) -> bool {
+        self.trust.is_none() && self.failures >= REPLIES_TO_CONVINCE
+    }
+
+    /// With `may_guess`, a lasting lack of permission to ask lets the key sign.
+    pub async fn review(&mut self, client: &Client, in_use: bool, may_guess: bool) {
         let before = self.trust;
-        match self.ask(client, in_use).await {
-            Ok(answer) => answer.into_iter().for_each(|answer| self.weigh(answer)),
-            // With the server out of reach nothing could be filled anyway.
-            Err(error) if matches!(error.code(), None | Some(401)) => {}
-            Err(_) => {
-                self.failures = self.failures.saturating_add(1);
-                self.trust =
-                    before.or((self.failures >= REPLIES_TO_CONVINCE).then_some(Trust::Unknown));
+        let Some(reply) = self.ask(client, in_use).await.transpose() else { return };
+        let count = |streak: u8, goes_on: bool| if goes_on { streak.saturating_add(1) } else { 0 };
+        self.refusals = count(self.refusals, matches!(reply, Ok(Trust::Unknown)));
+        self.failures = count(self.failures, matches!(reply, Ok(Trust::Unknown) | Err(_)));
+        match reply {
+            Ok(answer @ (Trust::Trusted | Trust::Untrusted)) => {
+                self.rejections = count(self.rejections, answer == Trust::Untrusted);
+                let is_doubted = (1..REPLIES_TO_CONVINCE).contains(&self.rejections);
+                if !(is_doubted && before == Some(Trust::Trusted)) {
+                    self.trust = Some(answer);
+                }
             }
+            _ if before.is_none() && may_guess && self.refusals >= REPLIES_TO_CONVINCE => {
+                self.trust = Some(Trust::Unknown);
+            }
+            _ if before.is_none() && self.failures == 1 => tracing::warn!(
+                key_id = self.key.id(),
+                err = reply.map_or_else(|error| error.to_string(), |_| NO_PERMISSION.into()),
+                "cannot tell whether the API server trusts the signing key; not using it yet"
+            ),
+            _ => {}
         }
         let key_id = self.key.id();
         match self.trust.filter(|_| self.trust != before) {
             Some(Trust::Trusted) => tracing::info!(key_id, "the API server trusts the signing key"),
-            Some(Trust::Unknown) => {
-                tracing::warn!(
-                    key_id,
-                    "cannot tell whether the API server trusts the signing key; signing with it"
-                );
-            }
+            Some(Trust::Unknown) => tracing::warn!(
+                key_id,
+                err = NO_PERMISSION,
+                "cannot tell whether the API server trusts the signing key; signing with it"
+            ),
             Some(Trust::Untrusted) => tracing::error!(
                 key_id,
                 reason = %Reason::KeyUntrusted,
@@ -67,23 +88,13 @@ impl Standing {
             self.was_published = true;
             return Ok(Some(Trust::Trusted));
         }
-        if self.is_settled() && !self.was_published && !in_use {
+        let is_confirmed =
+            self.trust == Some(Trust::Trusted) && (self.rejections, self.failures) == (0, 0);
+        if is_confirmed && !self.was_published && !in_use {
             return Ok(None);
         }
         let answer = self.key.probe(client).await?;
         self.was_published = false;
         Ok(Some(answer))
-    }
-
-    fn weigh(&mut self, answer: Trust) {
-        self.rejections =
-            if answer == Trust::Untrusted { self.rejections.saturating_add(1) } else { 0 };
-        self.trust = match (self.trust, answer) {
-            (Some(known), Trust::Unknown) => Some(known),
-            (Some(Trust::Trusted), Trust::Untrusted) if self.rejections < REPLIES_TO_CONVINCE => {
-                self.trust
-            }
-            _ => Some(answer),
-        };
     }
 }

@@ -34,6 +34,9 @@ pub struct Row {
     /// For a token that is marked already, the day of its mark.
     pub invalidates_on: Option<NaiveDate>,
     pub deletes_on: Option<NaiveDate>,
+    /// A date above that is `None` stands for "never" only if it is known.
+    pub knows_last_use: bool,
+    pub knows_fate: bool,
     /// Why it could not be given a new token.
     pub obstacle: Option<Reason>,
 }
@@ -43,6 +46,7 @@ impl Scan<'_> {
         &self,
         secret: &Secret,
         settings: Option<&cleanup::Settings>,
+        tracked: bool,
         stock_rules: bool,
     ) -> Row {
         let facts = TokenSecret {
@@ -92,6 +96,9 @@ impl Scan<'_> {
             invalidates_on: day(facts.invalid_since)
                 .or(forecast.mark.map(|time| time.date_naive())),
             deletes_on: forecast.delete.map(|time| time.date_naive()),
+            knows_last_use: matches!(facts.last_used, DateLabel::Absent | DateLabel::On(_)),
+            knows_fate: origin == Some(Origin::Manual)
+                || (origin.is_some() && (settings.is_some() || !tracked)),
             obstacle: match account {
                 _ if facts.immutable => Some(Reason::Immutable),
                 Found::Missing => Some(Reason::AccountMissing),

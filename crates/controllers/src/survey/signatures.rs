@@ -44,7 +44,10 @@ impl Signatures {
         };
         let mut asked = 0;
         let ask = async |(signed, token): &'_ (Signed, String)| {
-            if in_doubt(signed) && verifier.can_ask(signed) {
+            if in_doubt(signed)
+                && !verifier.has_answer(signed)
+                && verifier.refusal_pause().is_none()
+            {
                 verifier.ask(client, token, signed).await
             } else {
                 Ok(())

@@ -22,6 +22,9 @@ impl Edit<'_> {
         if self.update.occasion.is_some() {
             secret.annotate(api::REISSUE_ANNOTATION, None);
         }
+        if self.update.forget_restore {
+            secret.annotate(api::RESTORED_ANNOTATION, None);
+        }
         let data = [
             ("token", self.token.as_ref().map(Token::expose)),
             ("ca.crt", self.ca.map(CaBundle::text).filter(|_| self.update.ca)),

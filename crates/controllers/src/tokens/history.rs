@@ -1,7 +1,7 @@
 //! What was witnessed about a Secret that its current state no longer shows.
 
 use sa_policy::{Reason, Uid, token::Ending};
-use sa_runtime::cache::Seen;
+use sa_runtime::link::Epoch;
 
 #[derive(Default)]
 pub(crate) struct History {
@@ -21,18 +21,21 @@ pub(crate) struct AccountEnd {
     pub uid: Uid,
     /// A resourceVersion at which the account was gone.
     pub version: Option<u64>,
-    pub seen: Seen,
+    /// When the watch delivered its deletion. `None` if a list merely lacked it.
+    pub witnessed_in: Option<Epoch>,
 }
 
 impl History {
     /// Versions of different kinds are comparable when one etcd holds both. Where it does not, the
     /// worst outcome is that a Secret is treated as if it had been created empty.
-    pub fn ending(&self) -> Option<Ending> {
-        let AccountEnd { uid, version, seen } = self.account_end.as_deref()?;
+    pub fn ending(&self, epoch: Epoch) -> Option<Ending> {
+        let AccountEnd { uid, version, witnessed_in } = self.account_end.as_deref()?;
         if version.zip(self.bound_at).is_some_and(|(ended, bound)| ended < bound) {
             Some(Ending::BeforeBinding(uid.clone()))
+        } else if *witnessed_in == Some(epoch) {
+            Some(Ending::Deleted(uid.clone()))
         } else {
-            (*seen == Seen::Watched).then(|| Ending::Deleted(uid.clone()))
+            Some(Ending::Unconfirmed(uid.clone()))
         }
     }
 }

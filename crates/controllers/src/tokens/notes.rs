@@ -1,7 +1,7 @@
 //! What an Event tells a Secret's owner: the cause, and the fix.
 
 use chrono::SecondsFormat;
-use sa_policy::{Reason, Time};
+use sa_policy::{Reason, Time, Token, TokenSecret};
 
 pub(super) fn waiting(reason: Reason, account: &str, deadline: Option<Time>) -> String {
     match reason {
@@ -30,19 +30,26 @@ pub(super) fn waiting(reason: Reason, account: &str, deadline: Option<Time>) -> 
         Reason::SignerUnavailable => "The external signer cannot be reached or does not sign. \
              This Secret will be filled once it does; sa-controller-manager's log has the cause."
             .into(),
+        Reason::Unverified => "The API server has not said whether it trusts the signing key. \
+             This Secret will be filled once it does; sa-controller-manager's log has the cause."
+            .into(),
         other => other.to_string(),
     }
 }
 
-pub(super) fn renewed(occasion: Reason, account: &str) -> String {
+pub(super) fn renewed(occasion: Reason, before: &TokenSecret, account: &str) -> String {
     match occasion {
+        Reason::Restored if !before.has_token() => format!(
+            "This Secret was empty, and its UID annotation was not that of ServiceAccount {account:?}. \
+             It now has that account's UID, and a token for it."
+        ),
         Reason::Restored => format!(
             "This Secret arrived with the identity of an earlier ServiceAccount {account:?}, as after a restore. \
              It now holds a token for the current one; copies of an earlier token do not work."
         ),
         Reason::ReissueRefused => {
             "The token works and is under the current key, so it was not reissued. \
-             To revoke it, delete the Secret."
+             To revoke it, delete the Secret, and give any replacement a new name."
                 .into()
         }
         _ => "The token was replaced on request. Copies of the earlier one no longer work.".into(),
@@ -50,8 +57,13 @@ pub(super) fn renewed(occasion: Reason, account: &str) -> String {
 }
 
 /// `None` for a Secret that went with its account, which surprises nobody.
-pub(super) fn deleted(reason: Reason, account: &str) -> Option<String> {
+pub(super) fn deleted(reason: Reason, secret: &TokenSecret, account: &str) -> Option<String> {
     match reason {
+        Reason::AccountReplaced if !matches!(secret.token, Token::Own { .. }) => Some(format!(
+            "Deleted this Secret: it names ServiceAccount {account:?}, but its \
+             kubernetes.io/service-account.uid annotation is not that account's UID. To get a token \
+             for that account, create a new Secret without that annotation."
+        )),
         Reason::AccountMissing => {
             Some(format!("Deleted this Secret: ServiceAccount {account:?} does not exist."))
         }

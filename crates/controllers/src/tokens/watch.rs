@@ -8,9 +8,9 @@ use sa_runtime::{
 
 use super::{Tokens, history::AccountEnd};
 use crate::{
-    api,
     context::Reconciler,
     facts::{AccountFacts, SecretFacts},
+    writer::Action,
 };
 
 impl Tokens<'_> {
@@ -57,7 +57,8 @@ impl Tokens<'_> {
                     let end = AccountEnd {
                         uid: account.uid.clone(),
                         version: version.parse().ok(),
-                        seen,
+                        witnessed_in: (seen == Seen::Watched)
+                            .then(|| self.context.client.link().epoch()),
                     };
                     history.account_end = Some(Box::new(end));
                 }
@@ -75,7 +76,7 @@ impl Tokens<'_> {
 
     fn witness_creation(&self, created: &Object<SecretFacts>) {
         let SecretFacts { secret, history, .. } = &created.facts;
-        let Some(uid) = secret.bound_to.as_ref().or(secret.issued_to()) else { return };
+        let Some(uid) = secret.tied_to() else { return };
         let exists = self
             .context
             .caches
@@ -94,7 +95,7 @@ impl Tokens<'_> {
     ) {
         let (old, new, ca) = (&before.facts.secret, &after.facts.secret, self.context.ca_digest());
         if ca.is_some() && old.ca == ca && new.ca != ca {
-            self.context.fights.reverted(api::SECRETS, &after.key);
+            self.context.writer.fights.reverted(Action::UpdateSecret, &after.key, &after.uid);
         }
         let mut history = after.facts.history.lock();
         if seen == Seen::Watched && !old.has_token() && old.bound_to.is_none() && new.has_token() {

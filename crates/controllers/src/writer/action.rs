@@ -5,13 +5,14 @@ use sa_runtime::Key;
 
 use crate::metrics::{DELETED, DRY_RUN, ISSUED, MARKED, PLAIN, WRITES};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Action {
     CreateAccount,
     PublishCa,
     StartTracking,
     IssueToken,
     UpdateSecret,
+    NoteRestore,
     MarkToken,
     DeleteToken(Reason),
     RemoveReferences,
@@ -27,6 +28,7 @@ impl Action {
             StartTracking,
             IssueToken,
             UpdateSecret,
+            NoteRestore,
             MarkToken,
             RemoveReferences,
         ];
@@ -87,6 +89,7 @@ impl Action {
             }
             Self::IssueToken => ("issue_token", "issued a token"),
             Self::UpdateSecret => ("update_secret", "updated a token Secret, keeping its token"),
+            Self::NoteRestore => ("note_restore", "noted that a waiting token Secret was restored"),
             Self::MarkToken => ("mark_token", "marked a legacy token invalid"),
             Self::DeleteToken(_) => ("delete_token", "deleted a token Secret"),
             Self::RemoveReferences => {

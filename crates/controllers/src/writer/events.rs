@@ -1,7 +1,7 @@
 //! Warning Events: best effort, bounded, and off the path of any other write.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     convert::Infallible,
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
@@ -9,6 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use chrono::{SecondsFormat, Utc};
+use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use sa_policy::{Reason, Uid};
 use sa_runtime::{
@@ -23,13 +24,17 @@ use tokio::sync::Notify;
 use crate::{api, metrics::EVENTS};
 
 const MOST_PENDING: usize = 500;
+/// The API server takes no longer one.
+const LONGEST_NOTE: usize = 1024;
+/// Each serves another namespace, so that a slow webhook in one does not silence the rest.
+const SENDERS: usize = 4;
 /// One namespace's flood leaves room for the others.
 const MOST_PENDING_PER_NAMESPACE: usize = 25;
 
 pub(crate) struct Subject {
     pub resource: Resource,
     pub key: Key,
-    uid: Uid,
+    pub uid: Uid,
 }
 
 impl Subject {
@@ -61,6 +66,7 @@ impl Events {
     }
 
     pub fn push(&self, subject: Subject, action: &'static str, reason: Reason, note: String) {
+        let note = note[..note.floor_char_boundary(LONGEST_NOTE)].to_owned();
         let mut pending = self.pending.lock();
         let (namespace, name) = (subject.key.namespace(), subject.key.name());
         let neighbours = pending.iter().filter(|event| event.subject.key.namespace() == namespace);
@@ -78,26 +84,49 @@ impl Events {
         &self,
         send: Option<impl Fn(Request) -> Sent>,
     ) -> Infallible {
+        let (mut sending, mut busy) = (FuturesUnordered::new(), HashSet::new());
         loop {
-            let next = self.pending.lock().pop_front();
-            let Some(event) = next else {
-                self.added.notified().await;
-                continue;
-            };
-            self.pace.wait().await;
-            let Event { subject: Subject { resource, key, .. }, reason, note, .. } = &event;
-            let (kind, namespace, name) = (resource.kind, key.namespace(), key.name());
-            tracing::warn!(kind, namespace, name, %reason, note, "needs attention");
-            let Some(send) = &send else { continue };
-            let result = match async { send(event.request()?).await }.await {
-                Err(error) if error.code() != Some(409) => {
-                    tracing::debug!(namespace, name, err = %error, "could not record an Event");
-                    "failed"
-                }
-                _ => "recorded",
-            };
-            EVENTS.with_label_values(&[result]).inc();
+            while busy.len() < SENDERS
+                && let Some(event) = self.take_from_outside(&busy)
+            {
+                busy.insert(event.subject.key.namespace().to_owned());
+                let send = send.as_ref();
+                sending.push(async move {
+                    self.record(&event, send).await;
+                    event.subject.key
+                });
+            }
+            tokio::select! {
+                Some(key) = sending.next() => drop(busy.remove(key.namespace())),
+                () = self.added.notified() => {}
+            }
         }
+    }
+
+    fn take_from_outside(&self, namespaces: &HashSet<String>) -> Option<Event> {
+        let mut pending = self.pending.lock();
+        let is_free = |event: &Event| !namespaces.contains(event.subject.key.namespace());
+        pending.iter().position(is_free).and_then(|at| pending.remove(at))
+    }
+
+    async fn record<Sent: Future<Output = Result<Bytes, Error>>>(
+        &self,
+        event: &Event,
+        send: Option<&impl Fn(Request) -> Sent>,
+    ) {
+        self.pace.wait().await;
+        let Event { subject: Subject { resource, key, .. }, reason, note, .. } = event;
+        let (kind, namespace, name) = (resource.kind, key.namespace(), key.name());
+        tracing::warn!(kind, namespace, name, %reason, note, "needs attention");
+        let Some(send) = send else { return };
+        let result = match async { send(event.request()?).await }.await {
+            Err(error) if error.code() != Some(409) => {
+                tracing::debug!(namespace, name, err = %error, "could not record an Event");
+                "failed"
+            }
+            _ => "recorded",
+        };
+        EVENTS.with_label_values(&[result]).inc();
     }
 }
 
@@ -114,7 +143,7 @@ impl Event {
             "type": "Warning",
             "action": action,
             "reason": reason.to_string(),
-            "note": note[..note.floor_char_boundary(1024)],
+            "note": note,
             "reportingController": crate::NAME,
             "reportingInstance": sa_runtime::hostname(),
             "regarding": {

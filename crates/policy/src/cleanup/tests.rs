@@ -13,7 +13,7 @@ fn settings(since: &str) -> Settings {
 }
 
 fn owner() -> Account {
-    Account { uid: "1".into(), secrets: ["s".into()].into(), ..Account::default() }
+    Account { uid: "1".into(), secrets: ["s"].into_iter().collect(), ..Account::default() }
 }
 
 fn ancient() -> TokenSecret {

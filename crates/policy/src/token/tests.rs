@@ -3,8 +3,13 @@ use super::*;
 const CA: Option<CaDigest> = Some(CaDigest([1; 16]));
 const SETTINGS: Settings = Settings { ca: CA, grace_period: TimeDelta::minutes(5) };
 const CREATED: Time = Time::UNIX_EPOCH;
-const FILL: Verdict =
-    Verdict::Update(Update { token: true, ca: true, namespace: true, occasion: None });
+const FILL: Verdict = Verdict::Update(Update {
+    token: true,
+    ca: true,
+    namespace: true,
+    forget_restore: false,
+    occasion: None,
+});
 
 fn account(uid: &str) -> Account {
     Account { uid: uid.into(), ..Account::default() }
@@ -32,8 +37,9 @@ fn at_once(secret: &TokenSecret, lookup: Lookup<'_>) -> Verdict {
 fn only_what_is_missing_is_written() {
     let account = account("1");
     let of = |secret| at_once(&secret, Lookup::Cached(Some(&account)));
-    let only =
-        |token, ca, namespace| Verdict::Update(Update { token, ca, namespace, occasion: None });
+    let only = |token, ca, namespace| {
+        Verdict::Update(Update { token, ca, namespace, ..Update::default() })
+    };
     assert_eq!(of(empty()), FILL);
     assert_eq!(of(filled("1")), Verdict::Leave);
     assert_eq!(of(TokenSecret { bound_to: None, ..filled("1") }), Verdict::Leave);
@@ -139,6 +145,32 @@ fn a_secret_counts_as_restored_only_if_it_is_strictly_younger_or_was_seen_arrivi
 }
 
 #[test]
+fn a_deletion_seen_before_a_break_needs_a_live_read() {
+    let evidence =
+        Evidence { ending: Some(Ending::Unconfirmed("1".into())), ..Evidence::default() };
+    let secret = TokenSecret { may_be_restored: true, ..filled("1") };
+    let of = |lookup| decide(&secret, &evidence, lookup, &SETTINGS, CREATED);
+    let back = account("1");
+    assert_eq!(of(Lookup::Cached(None)), Verdict::Verify);
+    assert_eq!(of(Lookup::Live(Some(&back))), Verdict::Leave);
+    assert_eq!(of(Lookup::Live(None)), Verdict::Delete(Reason::AccountMissing));
+}
+
+#[test]
+fn a_note_on_the_secret_stands_in_for_having_seen_it_arrive() {
+    let unseen = TokenSecret { may_be_restored: true, ..filled("1") };
+    assert!(matches!(at_once(&unseen, Lookup::Live(None)), Verdict::Wait { .. }));
+    let (noted, later) =
+        (TokenSecret { restored_from: Some(Box::new("1".into())), ..filled("1") }, created(9, "2"));
+    let forget = Update { forget_restore: true, ..Update::default() };
+    assert_eq!(
+        at_once(&noted, Lookup::Live(Some(&later))),
+        Verdict::Update(Update { token: true, occasion: Some(Reason::Restored), ..forget })
+    );
+    assert_eq!(at_once(&noted, Lookup::Live(Some(&account("1")))), Verdict::Update(forget));
+}
+
+#[test]
 fn without_its_annotation_a_restored_token_is_replaced_only_if_it_is_provably_ours() {
     let (stripped, live) = (TokenSecret { bound_to: None, ..filled("1") }, created(-1, "2"));
     let of = |signature| {
@@ -175,6 +207,7 @@ fn a_request_replaces_any_token_but_a_working_one_under_the_current_key() {
 fn arbitrary(rng: &mut fastrand::Rng) -> (TokenSecret, Option<Account>, Evidence, Time) {
     let mut uid = || rng.choice([None, Some(Uid::from("1")), Some(Uid::from("2"))]).flatten();
     let (bound_to, issued_to, live, ended, born_with) = (uid(), uid(), uid(), uid(), uid());
+    let restored_from = uid().map(Box::new);
     let other = if rng.bool() { Token::Empty } else { Token::Malformed };
     let secret = TokenSecret {
         bound_to,
@@ -184,6 +217,8 @@ fn arbitrary(rng: &mut fastrand::Rng) -> (TokenSecret, Option<Account>, Evidence
         has_namespace: rng.bool(),
         ca: rng.choice([None, CA, Some(CaDigest([2; 16]))]).flatten(),
         reissue_requested: rng.u8(..4) == 0,
+        may_be_restored: rng.bool(),
+        restored_from,
         ..empty()
     };
     let account =
@@ -214,6 +249,7 @@ fn one_update_reaches_a_fixed_point_and_replaces_no_working_token_unasked() {
             has_namespace: secret.has_namespace || update.namespace,
             ca: if update.ca { CA } else { secret.ca },
             reissue_requested: false,
+            restored_from: secret.restored_from.clone().filter(|_| !update.forget_restore),
             ..secret.clone()
         };
         assert_eq!(of(&updated), Verdict::Leave, "{secret:?}");

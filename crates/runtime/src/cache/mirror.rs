@@ -26,8 +26,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(1))
     .with_jitter()
     .without_max_times();
-/// A watch that lasts this long was a working one, however it ended. So was one that delivered
-/// events and ended cleanly: a busy server drops watchers, and a list would only add to its load.
+/// A watch that ends cleanly is resumed if it lasted this long or delivered events: a busy server
+/// drops watchers, and a list would only add to its load.
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3);
 
@@ -83,28 +83,40 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
         let mut failed_watches = 0;
         self.set_watching(false);
         loop {
+            let link = self.client.link();
+            link.up().await;
             let (started, from) = (Instant::now(), self.version.clone());
-            let outcome = if listed { self.watch().await } else { self.list().await };
+            let follow = async { if listed { self.watch().await } else { self.list().await } };
+            let outcome = tokio::select! {
+                outcome = follow => outcome,
+                () = link.next_reset() => Err(Error::Interrupted),
+            };
             if !listed && outcome.is_ok() {
                 (listed, failed_watches) = (true, 0);
                 continue;
             }
-            let moved_on = outcome.is_ok() && self.version != from;
-            if listed && (moved_on || started.elapsed() >= HEALTHY_WATCH) {
+            if outcome.is_ok() && (self.version != from || started.elapsed() >= HEALTHY_WATCH) {
                 (backoff, failed_watches) = (BACKOFF.build(), 0);
             } else {
                 failed_watches += 1;
             }
             self.set_watching(false);
             let code = outcome.as_ref().err().and_then(Error::code);
-            if !listed && matches!(code, Some(410 | 504)) {
-                // The server has never reached our version: etcd was restored.
+            if (outcome.is_err() && code != Some(429)) || failed_watches >= 3 {
+                // etcd may have been restored, and a watch from a version that is then in the
+                // future would be accepted and stay silent.
+                link.interrupt();
                 self.version.clear();
+                listed = false;
             }
-            listed &= code != Some(410) && failed_watches < 3;
+            if started.elapsed() >= HEALTHY_WATCH {
+                backoff = BACKOFF.build();
+            }
 
             let mut pause = backoff.next().unwrap_or_default();
-            if let Some(error) = outcome.err().filter(|_| code != Some(410)) {
+            let is_routine =
+                |error: &Error| code == Some(410) || matches!(error, Error::Interrupted);
+            if let Some(error) = outcome.err().filter(|error| !is_routine(error)) {
                 pause = pause.max(error.retry_after().min(LONGEST_RETRY_AFTER));
                 self.cache.pending.send_modify(|pending| {
                     *pending = pending.take().map(|_| error.to_string());
@@ -140,10 +152,17 @@ impl<F: Facts, C: FnMut(Change<'_, F>)> Mirror<'_, F, C> {
         ));
         let mut stream = self.client.stream(path, Some(Duration::from_secs(seconds))).await?;
         self.set_watching(true);
-        while let Some((kind, object)) = stream.event().await? {
-            self.apply(&kind, &object)?;
+        // The heartbeat vouches only for the newest connection, so the watch moves there.
+        let mut superseded = std::pin::pin!(self.client.link().next_connection());
+        loop {
+            tokio::select! {
+                event = stream.event() => match event? {
+                    Some((kind, object)) => self.apply(&kind, &object)?,
+                    None => return Ok(()),
+                },
+                () = &mut superseded => return Ok(()),
+            }
         }
-        Ok(())
     }
 
     fn apply(&mut self, kind: &str, object: &[u8]) -> Result<(), Error> {

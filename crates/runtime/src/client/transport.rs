@@ -3,26 +3,35 @@
 //! kube's own stack retries writes for minutes, which outlives a lease, and takes five minutes to
 //! notice a dead connection.
 
-use std::time::Duration;
+use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
     client::legacy::{
         self,
-        connect::{Connect, HttpConnector, proxy::Tunnel},
+        connect::{Connect, Connection as _, HttpConnector, capture_connection, proxy::Tunnel},
     },
-    rt::{TokioExecutor, TokioTimer},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use kube::{Config, client::ConfigExt};
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tower::{BoxError, ServiceBuilder, ServiceExt, timeout::Timeout, util::BoxCloneSyncService};
 
-use crate::connection::{Connection, ConnectionError};
+use crate::{
+    Error,
+    connection::{Connection, ConnectionError},
+    link::Link,
+};
 
 pub(super) type Transport = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
+
+/// Asked until the request that carries it has a connection to leave on.
+pub(super) type LastCheck = Arc<dyn Fn() -> Result<(), Error> + Send + Sync>;
 
 /// Covers the TLS handshake too.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -32,12 +41,12 @@ const PING_TIMEOUT: Duration = Duration::from_secs(4);
 /// Bounds how much of a list can be buffered ahead of the decoder.
 const STREAM_WINDOW: u32 = 512 * 1024;
 
-pub(super) fn build(connection: &Connection) -> Result<Transport, ConnectionError> {
-    stack(&connection.config)
+pub(super) fn build(connection: &Connection, link: &Link) -> Result<Transport, ConnectionError> {
+    stack(&connection.config, link)
         .map_err(|problem| ConnectionError { origin: connection.origin.clone(), problem })
 }
 
-fn stack(config: &Config) -> Result<Transport, String> {
+fn stack(config: &Config, link: &Link) -> Result<Transport, String> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -56,14 +65,23 @@ fn stack(config: &Config) -> Result<Transport, String> {
     }
     let tls = tls.enable_all_versions();
 
+    let opened = link.clone();
+    // HTTP/1.1 opens connections as a matter of course.
+    let note = move |stream: MaybeHttpsStream<TokioIo<TcpStream>>| {
+        if stream.connected().is_negotiated_h2() {
+            opened.note_connection();
+        }
+        stream
+    };
+
     match &config.proxy_url {
-        None => layers(
-            config,
-            Timeout::new(tls.wrap_connector(tcp), CONNECT_TIMEOUT).map_future(Box::pin),
-        ),
+        None => {
+            let direct = tls.wrap_connector(tcp).map_response(note);
+            layers(config, link, Timeout::new(direct, CONNECT_TIMEOUT).map_future(Box::pin))
+        }
         Some(proxy) if proxy.scheme_str() == Some("http") => {
-            let tunnel = tls.wrap_connector(Tunnel::new(proxy.clone(), tcp));
-            layers(config, Timeout::new(tunnel, CONNECT_TIMEOUT).map_future(Box::pin))
+            let tunnel = tls.wrap_connector(Tunnel::new(proxy.clone(), tcp)).map_response(note);
+            layers(config, link, Timeout::new(tunnel, CONNECT_TIMEOUT).map_future(Box::pin))
         }
         Some(_) => {
             Err("only an http:// proxy is supported; change proxy-url or HTTPS_PROXY".into())
@@ -73,22 +91,49 @@ fn stack(config: &Config) -> Result<Transport, String> {
 
 fn layers(
     config: &Config,
+    link: &Link,
     connector: impl Connect + Clone + Send + Sync + 'static,
 ) -> Result<Transport, String> {
-    let http = legacy::Client::builder(TokioExecutor::new())
-        .timer(TokioTimer::new())
-        .pool_timer(TokioTimer::new())
-        .http2_keep_alive_interval(PING_AFTER)
-        .http2_keep_alive_timeout(PING_TIMEOUT)
-        .http2_keep_alive_while_idle(true)
-        .http2_initial_stream_window_size(STREAM_WINDOW)
-        .build(connector);
+    let new_pool = move || {
+        legacy::Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_AFTER)
+            .http2_keep_alive_timeout(PING_TIMEOUT)
+            .http2_keep_alive_while_idle(true)
+            .http2_initial_stream_window_size(STREAM_WINDOW)
+            .build(connector.clone())
+    };
+    let (link, pool) = (link.clone(), Arc::new(Mutex::new((link.resets(), new_pool()))));
+    let send = move |mut request: Request<Full<Bytes>>| {
+        let mut pool = pool.lock();
+        if pool.0 != link.resets() {
+            *pool = (link.resets(), new_pool());
+        }
+        let check = request.extensions_mut().remove::<LastCheck>();
+        let (connection, reset) = (capture_connection(&mut request), link.next_reset());
+        let reply = pool.1.request(request);
+        async move {
+            let mut reply = pin!(reply);
+            let checked = poll_fn(|context| {
+                if let Some(check) = &check
+                    && connection.connection_metadata().is_none()
+                {
+                    check()?;
+                }
+                reply.as_mut().poll(context).map_err(BoxError::from)
+            });
+            tokio::select! {
+                reply = checked => reply,
+                () = reset => Err("the connection was given up".into()),
+            }
+        }
+    };
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().map_err(explain)?)
         .layer(config.extra_headers_layer().map_err(explain)?)
-        .map_err(BoxError::from)
-        .service(http);
+        .service_fn(send);
     Ok(BoxCloneSyncService::new(service))
 }
 

@@ -30,14 +30,16 @@ impl RoundRobin {
         }
     }
 
-    pub fn pop(&mut self) -> Option<Key> {
-        let group = self.turns.pop_front()?;
+    /// The next key of a group that `has_room`. With `stay`, that group keeps its turn.
+    pub fn pop(&mut self, has_room: impl Fn(&str) -> bool, stay: bool) -> Option<Key> {
+        let turn = self.turns.iter().position(|group| has_room(group))?;
+        let group = self.turns.remove(turn)?;
         let keys = self.groups.get_mut(&group)?;
         let key = keys.pop_front();
         if keys.is_empty() {
             self.groups.remove(&group);
         } else {
-            self.turns.push_back(group);
+            self.turns.insert(if stay { turn } else { self.turns.len() }, group);
         }
         key
     }

@@ -12,6 +12,7 @@ use super::{
     Next,
     lanes::{Lane, RoundRobin},
     metrics::QueueMetrics,
+    shares::{self, Shares},
 };
 use crate::{Error, Key};
 
@@ -30,6 +31,8 @@ enum State {
     /// `again` is set when the key is added meanwhile.
     Working {
         again: Option<Lane>,
+        /// The size that it was started with.
+        size: u32,
     },
     Asleep(Lane),
 }
@@ -39,6 +42,8 @@ struct Item {
     /// When the state began or, if asleep, when it ends.
     at: Instant,
     failures: u8,
+    /// The bytes that working on it will read.
+    size: u32,
 }
 
 #[derive(Default)]
@@ -51,36 +56,39 @@ pub(super) struct Schedule {
     chronic: RoundRobin,
     chronic_turn: bool,
     sleepers: BTreeSet<(Instant, Key)>,
+    shares: Shares,
     backlog_in_order: bool,
 }
 
 impl Schedule {
-    pub fn new(backlog_in_order: bool) -> Self {
-        Self { backlog_in_order, ..Self::default() }
+    pub fn new(workers: usize, backlog_in_order: bool) -> Self {
+        Self { shares: Shares::new(workers), backlog_in_order, ..Self::default() }
     }
 
-    pub fn add(&mut self, key: Key, lane: Lane, metrics: &QueueMetrics) {
+    pub fn add(&mut self, key: Key, lane: Lane, size: u32, metrics: &QueueMetrics) {
         if let Some(item) = self.items.get_mut(&key) {
+            let regrouped = shares::group(&key, size) != shares::group(&key, item.size);
+            item.size = size;
             match &mut item.state {
-                State::Working { again } => {
+                State::Working { again, .. } => {
                     *again = Some(again.map_or(lane, |again| again.min(lane)));
                     return;
                 }
-                State::Waiting(current) if *current <= lane => return,
+                State::Waiting(current) if *current <= lane && !regrouped => return,
                 State::Asleep(Lane::Retry) if lane != Lane::Fresh => return,
                 State::Asleep(_) => drop(self.sleepers.remove(&(item.at, key.clone()))),
                 State::Waiting(_) => {}
             }
         }
-        self.enqueue(key, lane, metrics);
+        self.enqueue(key, lane, size, metrics);
     }
 
     /// Moves keys whose time has come into their lanes, and tells when the next one is due.
     pub fn wake(&mut self, metrics: &QueueMetrics) -> Option<Instant> {
         while self.sleepers.first()?.0 <= Instant::now() {
             let (_, key) = self.sleepers.pop_first()?;
-            if let Some(Item { state: State::Asleep(lane), .. }) = self.items.get(&key) {
-                self.enqueue(key, *lane, metrics);
+            if let Some(Item { state: State::Asleep(lane), size, .. }) = self.items.get(&key) {
+                self.enqueue(key, *lane, *size, metrics);
             }
         }
         self.sleepers.first().map(|(due, _)| *due)
@@ -100,8 +108,14 @@ impl Schedule {
             if let Some(item) =
                 self.items.get_mut(&key).filter(|item| item.state == State::Waiting(lane))
             {
+                let (size, group) = (item.size, shares::group(&key, item.size));
+                // It has changed groups, and waits in the other one too.
+                if !self.shares.has_room(group) {
+                    continue;
+                }
+                self.shares.take(&key, size);
                 metrics.waited.observe(item.at.elapsed().as_secs_f64());
-                (item.state, item.at) = (State::Working { again: None }, Instant::now());
+                (item.state, item.at) = (State::Working { again: None, size }, Instant::now());
                 return Some(key);
             }
         }
@@ -110,11 +124,16 @@ impl Schedule {
     pub fn finish(&mut self, key: Key, outcome: &Result<Next, Error>, metrics: &QueueMetrics) {
         let Some(item) = self.items.get_mut(&key) else { return };
         metrics.worked.observe(item.at.elapsed().as_secs_f64());
-        let failures = item.failures;
+        if let State::Working { size, .. } = item.state {
+            self.shares.give_back(&key, size, item.at.elapsed());
+        }
+        let (failures, size) = (item.failures, item.size);
         item.failures = if outcome.is_ok() { 0 } else { failures.saturating_add(1) };
         let (lane, delay) = match (outcome, item.state) {
-            (_, State::Working { again: Some(lane) }) if outcome.is_ok() || lane == Lane::Fresh => {
-                return self.enqueue(key, lane, metrics);
+            (_, State::Working { again: Some(lane), .. })
+                if outcome.is_ok() || lane == Lane::Fresh =>
+            {
+                return self.enqueue(key, lane, size, metrics);
             }
             (Ok(Next::Done), _) => return self.forget(&key),
             (Ok(Next::After(delay)), _) => (Lane::Backlog, *delay),
@@ -143,33 +162,33 @@ impl Schedule {
 
     fn pop(&mut self, lane: Lane) -> Option<Key> {
         let usual = &mut self.lanes[lane as usize];
+        let has_room = |group: &str| self.shares.has_room(group);
         if lane != Lane::Retry {
-            return usual.pop();
+            return usual.pop(has_room, self.backlog_in_order && lane == Lane::Backlog);
         }
         self.chronic_turn = !self.chronic_turn;
         let (first, second) =
             if self.chronic_turn { (&mut self.chronic, usual) } else { (usual, &mut self.chronic) };
-        first.pop().or_else(|| second.pop())
+        first.pop(has_room, false).or_else(|| second.pop(has_room, false))
     }
 
-    fn enqueue(&mut self, key: Key, lane: Lane, metrics: &QueueMetrics) {
+    fn enqueue(&mut self, key: Key, lane: Lane, size: u32, metrics: &QueueMetrics) {
         metrics.adds.inc();
         let failures = self.items.get(&key).map_or(0, |item| item.failures);
         self.items.insert(
             key.clone(),
-            Item { state: State::Waiting(lane), at: Instant::now(), failures },
+            Item { state: State::Waiting(lane), at: Instant::now(), failures, size },
         );
-        let in_order = self.backlog_in_order && lane == Lane::Backlog;
         let is_chronic = lane == Lane::Retry && failures >= CHRONIC_FAILURES;
         let waiting = if is_chronic { &mut self.chronic } else { &mut self.lanes[lane as usize] };
-        waiting.push(if in_order { "" } else { key.namespace() }, key.clone());
+        waiting.push(shares::group(&key, size), key.clone());
     }
 
     fn forget(&mut self, key: &Key) {
         self.items.remove(key);
         // Gives back the tables that a large backlog grew.
         if self.items.is_empty() && self.items.capacity() > 256 {
-            *self = Self::new(self.backlog_in_order);
+            (self.items, self.lanes, self.chronic) = Default::default();
         }
     }
 }

@@ -25,7 +25,7 @@ impl Rig {
                 name if name.starts_with("bad") && self.broken.get() => {
                     Err(Error::Other("denied".into()))
                 }
-                "bad-then-stuck" => std::future::pending().await,
+                name if name.ends_with("stuck") => std::future::pending().await,
                 "timed" => Ok(Next::After(60 * SECOND)),
                 _ => Ok(Next::Done),
             }
@@ -38,7 +38,8 @@ impl Rig {
     }
 
     fn add(&self, namespace: &str, count: usize, lane: Lane) {
-        (0..count).for_each(|index| self.queue.add(Key::new(namespace, &index.to_string()), lane));
+        (0..count)
+            .for_each(|index| self.queue.add(Key::new(namespace, &index.to_string()), lane, 0));
     }
 
     async fn attempts_within(&self, time: Duration) -> Vec<Key> {
@@ -63,10 +64,10 @@ async fn a_key_added_while_it_is_worked_on_runs_once_more() {
 async fn fresh_work_starts_at_once_beside_a_backlog() {
     let rig = Rig::new(8);
     rig.during(async {
-        rig.add("n", 1000, Lane::Backlog);
+        (0..1000).for_each(|index| rig.add(&format!("n{index}"), 1, Lane::Backlog));
         rig.attempts_within(SECOND / 200).await;
-        rig.queue.add(Key::new("n", "999"), Lane::Fresh);
-        assert_eq!(rig.attempts_within(SECOND / 1000).await, [Key::new("n", "999")]);
+        rig.queue.add(Key::new("n999", "0"), Lane::Fresh, 0);
+        assert_eq!(rig.attempts_within(SECOND / 1000).await, [Key::new("n999", "0")]);
         assert_eq!(rig.attempts_within(10 * SECOND).await.len(), 1000 - 7 - 1);
     })
     .await;
@@ -102,7 +103,7 @@ async fn mass_failure_is_a_trickle_and_recovery_is_not() {
 async fn retries_that_hang_leave_some_of_the_budget_to_other_queues() {
     let rig = Rig::new(1000);
     rig.during(async {
-        rig.add("bad-then-stuck", 100, Lane::Fresh);
+        (0..100).for_each(|index| rig.add(&format!("bad{index}-stuck"), 1, Lane::Fresh));
         rig.attempts_within(SECOND / 50).await;
         rig.broken.set(false);
         assert!(!rig.attempts_within(10 * SECOND).await.is_empty());
@@ -148,11 +149,38 @@ async fn the_thread_pauses_only_under_a_stream_that_the_workers_keep_up_with() {
     for (keys, pauses) in [(0, false), (1, false), (8, true), (9, false)] {
         let rig = Rig::new(8);
         rig.during(async {
-            rig.add("n", keys, Lane::Fresh);
+            (0..keys).for_each(|index| rig.add(&format!("n{index}"), 1, Lane::Fresh));
             sleep(SECOND / 200).await;
             assert_eq!(pacing::may_pause(), pauses, "{keys} keys");
         })
         .await;
         assert!(!pacing::may_pause(), "after the queue has stopped");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_whose_work_hangs_holds_few_workers_and_a_quick_one_earns_most() {
+    let rig = Rig::new(48);
+    rig.during(async {
+        rig.add("stuck", 100, Lane::Fresh);
+        assert_eq!(rig.attempts_within(100 * SECOND).await.len(), 4);
+        rig.add("quick", 1000, Lane::Fresh);
+        rig.attempts_within(SECOND * 105 / 1000).await;
+        assert_eq!(rig.attempts_within(SECOND / 100).await.len(), 36);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_objects_go_few_at_a_time_and_hold_up_no_small_one() {
+    let rig = Rig::new(48);
+    rig.during(async {
+        for index in 0..100 {
+            rig.queue.add(Key::new(&format!("n{index}"), "large"), Lane::Fresh, 600_000);
+        }
+        rig.add("n0", 1, Lane::Fresh);
+        assert_eq!(rig.attempts_within(SECOND / 200).await.len(), 3);
+        assert_eq!(rig.attempts_within(SECOND).await.len(), 98);
+    })
+    .await;
 }

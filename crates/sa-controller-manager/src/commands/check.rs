@@ -15,10 +15,13 @@ use sa_policy::CaDigest;
 use sa_runtime::{
     Error, Key,
     client::{Client, Request},
+    connection::Connection,
+    lease,
     object::Facts,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
+use stock::Stock;
 
 use super::Outcome;
 use crate::{
@@ -28,13 +31,15 @@ use crate::{
 };
 
 const TESTED_MINORS: std::ops::RangeInclusive<u32> = 29..=34;
-const CHECKS: [&str; 6] = [
+const CHECKS: [&str; 8] = [
     "server",
     "permissions",
     "signing-key",
     "ca-verifies-server",
     "ca-published",
     "stock-controllers",
+    "clean-up-period",
+    "leader",
 ];
 
 #[derive(Args)]
@@ -90,17 +95,18 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
             findings.resize(CHECKS.len(), Status::Skipped.because("it needs the API server"));
         }
         Ok(version) => {
-            let trusting = |ca: &CaBundle| {
-                flags.connection.client(&connection.trusting(ca.certificates()), None)
-            };
+            let (lease, stock) =
+                (election.as_ref().map(|election| &election.lease), Stock::find(client).await);
             let results = [
                 server(&connection.host(), &version),
-                granted(client, &settings, election.as_ref().map(|election| &election.lease)).await,
+                granted(client, &settings, lease).await,
                 signing_key(client, signing).await,
-                verifies(ca.as_deref().map(trusting).transpose()?).await,
+                verifies(&connection, ca.as_deref(), &settings).await,
                 published(client, ca.as_deref(), &settings).await,
                 // Only advice, from objects that the controllers may not be allowed to read.
-                Ok(stock::check(client, &settings).await.unwrap_or_else(could_not_run)),
+                Ok(stock.controllers(client, &settings).await.unwrap_or_else(could_not_run)),
+                Ok(stock.clean_up_period(&settings)),
+                Ok(leader(client, lease).await.unwrap_or_else(could_not_run)),
             ];
             complete = results.iter().all(Result::is_ok);
             findings.extend(results.map(|result| result.unwrap_or_else(could_not_run)));
@@ -206,15 +212,33 @@ async fn signing_key(client: &Client, signing: Option<Signing>) -> Result<Findin
     })
 }
 
-async fn verifies(client: Option<Client>) -> Result<Finding, Error> {
-    let Some(client) = client else {
+async fn verifies(
+    server: &Connection,
+    ca: Option<&CaBundle>,
+    settings: &Settings,
+) -> Result<Finding, Error> {
+    let Some(ca) = ca else {
         return Ok(Status::Skipped.because("no CA is published with these flags"));
     };
-    Ok(match client.call(Request::get_json("/version")).await {
-        Err(Error::Unreachable { cause, .. }) => Status::Fail
-            .because(format!("the CA does not verify the API server: {cause}"))
-            .fix("give --root-ca-file the CA that signed the API server's certificate"),
-        _ => Status::Pass.because("the CA verifies the API server"),
+    if server.is_verified_by(ca.certificates()).await? {
+        return Ok(Status::Pass.because("the CA verifies the API server"));
+    }
+    Ok(if settings.allow_unverified_ca { Status::Warn } else { Status::Fail }
+        .because("the CA does not verify the API server")
+        .fix("give --root-ca-file the CA that signed the API server's certificate"))
+}
+
+async fn leader(client: &Client, lease: Option<&Key>) -> Result<Finding, Error> {
+    let Some(lease) = lease else {
+        return Ok(Status::Skipped.because("there is no election with these flags"));
+    };
+    Ok(match lease::holder(client, lease).await? {
+        Some(holder) => Status::Pass.because(format!("{holder} holds the Lease {lease}")),
+        None => Status::Warn
+            .because(format!(
+                "nobody holds the Lease {lease}, so these controllers are not running"
+            ))
+            .fix("start sa-controller-manager, and keep the stock controllers on until it leads"),
     })
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use clap::{ArgGroup, Args};
+use clap::{ArgAction, ArgGroup, Args};
 use sa_controllers::{
     api,
     facts::token_in,
@@ -26,7 +26,7 @@ use crate::{
 };
 
 const NO_REVOKING: &str = "it works under the current key (a new key takes up to 15 s to be noticed); \
-    to revoke it, delete the Secret";
+    to revoke it, delete the Secret, and give any replacement a new name";
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").args(["names", "dead", "key_id"]).required(true).multiple(true))]
@@ -50,6 +50,12 @@ pub struct ReissueFlags {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = go::positive_duration)]
     timeout: Duration,
 
+    /// Whether the controllers hold a Lease. With false, they are asked to replace working tokens
+    /// although no Lease shows that they run.
+    #[arg(long, value_name = "BOOL", default_value = "true", value_parser = go::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    leader_elect: bool,
+
     #[command(flatten)]
     lease: LeaseFlags,
 
@@ -60,6 +66,21 @@ pub struct ReissueFlags {
 struct Step {
     row: Row,
     action: Action,
+}
+
+/// What the Lease tells of our token controller.
+enum Leader {
+    SignsWith(String),
+    CannotSign,
+    Absent,
+    /// It has no Lease, or none that we may read.
+    Unknown,
+}
+
+impl Leader {
+    fn key(&self) -> Option<&str> {
+        if let Self::SignsWith(key) = self { Some(key) } else { None }
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -81,22 +102,22 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     let mut found =
         survey(client, &scope, None, &|stage, done, total| progress.update(stage, done, total))
             .await?;
-    // Only a hint: the controller refuses too, and may run without a Lease that we can read.
-    let current_key = lease::announcement(client, &flags.lease.key(), api::KEY_ID_ANNOTATION)
-        .await
-        .ok()
-        .flatten();
+    let leader = match lease::announcement(client, &flags.lease.key(), api::KEY_ID_ANNOTATION).await
+    {
+        Ok(Some(key)) if key.is_empty() => Leader::CannotSign,
+        Ok(Some(key)) => Leader::SignsWith(key),
+        Ok(None) if flags.leader_elect => Leader::Absent,
+        _ => Leader::Unknown,
+    };
     if let Some(key_id) = &flags.key_id {
-        check_key(client, key_id, &found.rows, current_key.as_deref().filter(|_| !flags.dead))
-            .await?;
+        check_key(client, key_id, &found.rows, leader.key().filter(|_| !flags.dead)).await?;
     }
     found.rows.retain(|row| {
         (!flags.dead || row.state.is_dead())
             && flags.key_id.as_ref().is_none_or(|id| row.key_id.as_deref() == Some(id))
     });
     let (mut plan, total) = (Vec::new(), found.rows.len());
-    let judge =
-        async |row| Ok(Step { action: decide(client, &row, current_key.as_deref()).await?, row });
+    let judge = async |row| Ok(Step { action: decide(client, &row, &leader).await?, row });
     for_each(found.rows, judge, |step| {
         plan.push(step);
         progress.update("planning", plan.len(), Some(total));
@@ -106,12 +127,13 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     plan.sort_by(|one, other| one.row.key.cmp(&other.row.key));
 
     found.gaps.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
-    show(&plan, current_key.as_deref())?;
+    show(&plan, &leader)?;
     plan.retain(|step| !matches!(step.action, Action::Refuse(_)));
     if !plan.is_empty() && !flags.yes {
         confirm(plan.len())?;
     }
-    let reissued = swap::carry_out(client, &plan, flags.timeout, current_key.is_none()).await?;
+    let reissued =
+        swap::carry_out(client, &scope, &plan, flags.timeout, leader.key().is_none()).await?;
     Ok(if reissued == total && found.gaps.is_empty() {
         Outcome::Success
     } else {
@@ -132,7 +154,9 @@ async fn check_key(
         );
     }
     let in_use = rows.iter().any(|row| row.key_id.as_deref() == Some(key_id));
-    if !in_use && verifier::published_keys(client).await?.get(key_id).is_none() {
+    if !in_use
+        && verifier::published_keys(client).await?.is_none_or(|keys| keys.get(key_id).is_none())
+    {
         bail!(
             "no token here is under key {key_id:?}, and the API server publishes no such key; `audit` lists the ids"
         );
@@ -140,16 +164,20 @@ async fn check_key(
     Ok(())
 }
 
-async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result<Action, Error> {
+async fn decide(client: &Client, row: &Row, leader: &Leader) -> Result<Action, Error> {
+    let current_key = leader.key();
     let refuse = |why: &str| Ok(Action::Refuse(why.into()));
     match (row.state, row.obstacle) {
         (Reason::Empty, _) => refuse("it has no token yet; `kubectl events` may say why"),
         (_, Some(Reason::Immutable)) => {
-            refuse("the Secret is immutable; delete it and create it again")
+            refuse("the Secret is immutable; replace it with a new one")
         }
         (_, Some(Reason::Unverified)) => refuse("cannot tell whether its account exists"),
         (_, Some(obstacle)) => refuse(&format!("a new token would not work either ({obstacle})")),
         (Reason::Unverified, _) => refuse("cannot tell whether it works"),
+        _ if matches!(leader, Leader::CannotSign) => {
+            refuse("sa-controller-manager cannot sign at present; its log says why")
+        }
         (state, _) if state.is_dead() => {
             // Had it worked, this would count as a use, so only tokens believed dead are tried.
             let stored = client.get(api::SECRETS, &row.key).await?;
@@ -170,19 +198,29 @@ async fn decide(client: &Client, row: &Row, current_key: Option<&str>) -> Result
                 Some(_) => Ok(Action::Repair),
             }
         }
-        (Reason::Invalidated, _) if row.key_id.as_deref() == current_key => {
+        _ if matches!(leader, Leader::Absent) => refuse(
+            "it is not dead, and no sa-controller-manager holds its Lease to replace it; if yours \
+             runs without one, add --leader-elect=false",
+        ),
+        (Reason::Invalidated, _)
+            if current_key.is_some() && row.key_id.as_deref() == current_key =>
+        {
             refuse("it is only marked; to revive it, remove its invalid-since label")
         }
-        (Reason::ForeignToken, _) if row.key_id.as_deref() == current_key => refuse(
-            "it works, but was issued for another Secret or account; create this one again without \
+        (Reason::ForeignToken, _)
+            if current_key.is_some() && row.key_id.as_deref() == current_key =>
+        {
+            refuse(
+                "it works, but was issued for another Secret or account; create this one again without \
              its data, which revokes nothing if it is a copy",
-        ),
+            )
+        }
         _ if current_key.is_some() && row.key_id.as_deref() == current_key => refuse(NO_REVOKING),
         _ => Ok(Action::Replace),
     }
 }
 
-fn show(plan: &[Step], current_key: Option<&str>) -> io::Result<()> {
+fn show(plan: &[Step], leader: &Leader) -> io::Result<()> {
     if plan.is_empty() {
         output::remark("No token matches.");
         return Ok(());
@@ -190,6 +228,9 @@ fn show(plan: &[Step], current_key: Option<&str>) -> io::Result<()> {
     let line = |Step { row, action }: &Step| {
         let action = match action {
             Action::Repair => "reissue".into(),
+            Action::Replace if leader.key().is_none() => {
+                "reissue, unless it is under the controllers' current key; copies of it would stop working".into()
+            }
             Action::Replace if row.state == Reason::Invalidated => {
                 "reissue; it stays refused until its invalid-since label is removed".into()
             }
@@ -208,16 +249,11 @@ fn show(plan: &[Step], current_key: Option<&str>) -> io::Result<()> {
             count(working, "working token")
         ));
     }
-    match current_key {
-        _ if plan.iter().all(|step| matches!(step.action, Action::Refuse(_))) => {}
-        None => output::remark(
-            "No sa-controller-manager that fills tokens holds its Lease. If none answers, dead tokens are \
-             cleared for kube-controller-manager to fill, and working ones are left as they are.",
-        ),
-        Some("") => {
-            output::remark("sa-controller-manager cannot sign at present; its log says why.")
-        }
-        Some(_) => {}
+    if leader.key().is_none() && plan.iter().any(|step| step.action == Action::Repair) {
+        output::remark(
+            "No sa-controller-manager that fills tokens is known to lead. If none answers, dead tokens \
+             are cleared for kube-controller-manager to fill.",
+        );
     }
     Ok(())
 }

@@ -40,7 +40,9 @@ pub async fn run(flags: RunFlags) -> Result<Outcome> {
     if !settings.dry_run {
         lease::export_status(flags.election.lease.key().name(), &authority);
     }
-    let elector = election.map(|election| Elector::new(lease_client, election, authority.clone()));
+    let elector = election.map(|election| {
+        Elector::new(lease_client, client.link().clone(), election, authority.clone())
+    });
     let signs = credentials.key.is_some();
     let manager = Manager::new(settings, client, authority.clone(), credentials);
 
@@ -109,11 +111,10 @@ fn reloading(flags: &RunFlags, inputs: Inputs, clients: Vec<Client>) -> (Credent
     }
     if inputs.connection.is_rereadable() {
         reloader.connection(
-            flags.source(),
-            inputs.connection.fingerprint,
+            inputs.connection.clone(),
             clients,
             publishes_client_ca.then_some(sender),
         );
     }
-    (Credentials { key, ca }, reloader)
+    (Credentials { key, ca, server: inputs.connection }, reloader)
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use sa_external_signer::{Endpoint, Keys, Server};
 use sa_jwt::{PublicKey, SigningKey};
@@ -63,18 +63,35 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
     let socket = flags.listen.listen(!flags.allow_uid.is_empty()).await.map_err(|error| {
         anyhow!("--listen {}: cannot listen: {error}; its folder must exist, and nothing else may use the address", flags.listen)
     })?;
-    // It listens only with its keys loaded, so there is nothing to wait for.
-    flags
-        .service
-        .start()
-        .await?
-        .map(|listener| tokio::spawn(server::serve(listener, Health::default())));
+    let (reachable, is_reachable) = watch::channel(true);
+    let mut health = Health::default();
+    health.ready.add("socket", move || {
+        is_reachable.borrow().then_some(()).ok_or("its file was removed or replaced".into())
+    });
+    // kube-apiserver depends on the signer, so a port that is taken must not stop it.
+    let listener = flags.service.start_patiently();
+    tokio::spawn(async move {
+        if let Some(listener) = listener.await {
+            server::serve(listener, health).await;
+        }
+    });
     announce(&keys.borrow());
 
     let mut reloader = Reloader::default();
     reloader.files("key", files.clone(), move |contents| {
         let new = parse(&files, contents, discoverable)?;
-        let changed = !new.same_as(&sender.borrow());
+        let old = sender.borrow().clone();
+        let (changed, dropped) = (!new.same_as(&old), old.dropped_by(&new));
+        if dropped.contains(&old.signing_key_id()) {
+            bail!(
+                "the files no longer hold key {}, which signs now, so every token would stop working; \
+                 put it after the new key, and remove it once its tokens have been replaced",
+                old.signing_key_id()
+            );
+        }
+        for key_id in dropped {
+            tracing::warn!(key_id, "removed a key; its tokens no longer work");
+        }
         if changed {
             announce(&new);
             sender.send_replace(Arc::new(new));
@@ -85,6 +102,7 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
         keys,
         max_token_expiration: flags.max_token_expiration,
         allowed_uids: flags.allow_uid,
+        reachable,
     };
     tokio::select! {
         () = server.serve(socket, stop) => Ok(Outcome::Success),

@@ -11,7 +11,7 @@ use sa_runtime::{
 
 use super::{go, object_name};
 
-const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+pub const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Args)]
 #[command(next_help_heading = "API server")]

@@ -79,7 +79,7 @@ impl ElectionFlags {
 
 fn lease_name(text: &str) -> Result<String, String> {
     match text {
-        "kube-controller-manager" | "kube-scheduler" => Err(format!(
+        "kube-controller-manager" | "kube-scheduler" | "cloud-controller-manager" => Err(format!(
             "winning that Lease would stop {text}; choose another name, or leave the flag out"
         )),
         _ => object_name(text),

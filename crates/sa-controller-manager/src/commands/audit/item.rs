@@ -36,6 +36,8 @@ pub(super) struct Item<'a> {
     protected_by: Option<&'a [String]>,
     invalidates_on: Option<String>,
     deletes_on: Option<String>,
+    /// The date fields that are null because they could not be found out.
+    unknown_dates: Vec<&'static str>,
 }
 
 impl<'a> From<&'a Row> for Item<'a> {
@@ -43,7 +45,17 @@ impl<'a> From<&'a Row> for Item<'a> {
         let [last_used, invalidates_on, deletes_on] =
             [row.last_used, row.invalidates_on, row.deletes_on]
                 .map(|day| day.map(|day| day.to_string()));
+        let dates = [
+            ("lastUsed", row.knows_last_use),
+            ("invalidatesOn", row.knows_fate || invalidates_on.is_some()),
+            ("deletesOn", row.knows_fate),
+        ];
         Self {
+            unknown_dates: dates
+                .into_iter()
+                .filter(|(_, known)| !known)
+                .map(|(name, _)| name)
+                .collect(),
             namespace: row.key.namespace(),
             name: row.key.name(),
             service_account: row.account.as_ref().map(|account| account.name()),
@@ -64,6 +76,7 @@ impl Item<'_> {
     /// `-` is for what does not apply, and `?` for what could not be found out.
     pub fn cells(self) -> [String; WIDE] {
         let protected_by = self.protected_by.map(|holders| holders.join(","));
+        let or_else = |field| if self.unknown_dates.contains(&field) { "?" } else { "" };
         [
             self.namespace,
             self.name,
@@ -71,9 +84,9 @@ impl Item<'_> {
             self.origin.unwrap_or("?"),
             self.authenticates.map_or("?", |works| if works { "yes" } else { "no" }),
             &self.reason,
-            self.last_used.as_deref().unwrap_or_default(),
-            self.invalidates_on.as_deref().unwrap_or_default(),
-            self.deletes_on.as_deref().unwrap_or_default(),
+            self.last_used.as_deref().unwrap_or(or_else("lastUsed")),
+            self.invalidates_on.as_deref().unwrap_or(or_else("invalidatesOn")),
+            self.deletes_on.as_deref().unwrap_or(or_else("deletesOn")),
             protected_by.as_deref().unwrap_or("?"),
             self.authenticates_as.unwrap_or_default(),
             self.key_id.unwrap_or_default(),

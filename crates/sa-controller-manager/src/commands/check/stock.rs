@@ -1,33 +1,99 @@
 //! Whether kube-controller-manager appears to run the controllers that we replace. It does not say,
 //! so this reads its Pods' flags, or failing that, looks at who wrote the newest root CA.
 
+use chrono::TimeDelta;
 use sa_controllers::{Controller, Selection, Settings, api};
 use sa_runtime::{Error, client::Client, object::Meta, protobuf::values_at};
 
 use super::{Finding, Status};
+use crate::flags::{delta, go};
 
 const STOCK: &str = "kube-controller-manager";
 const FIX: &str = "running both is safe; to finish, switch them off as docs/install.md describes";
 
-pub(super) async fn check(client: &Client, settings: &Settings) -> Result<Finding, Error> {
-    if settings.dry_run {
-        return Ok(Status::Skipped.because("a dry run replaces nothing"));
+const PERIOD_FLAG: &str = "--legacy-service-account-token-clean-up-period";
+
+/// The command line of each of its Pods that we may read.
+pub(super) struct Stock(Vec<Vec<String>>);
+
+impl Stock {
+    pub async fn find(client: &Client) -> Self {
+        let mut pods = Vec::new();
+        let selection =
+            api::PODS.all().within("kube-system").with_labels(&format!("component={STOCK}"));
+        let listed =
+            client.list(&selection, |pod| command_line(pod).map(|words| pods.push(words))).await;
+        Self(if listed.is_ok() { pods } else { Vec::new() })
     }
-    let mut pods = Vec::new();
-    let selection =
-        api::PODS.all().within("kube-system").with_labels(&format!("component={STOCK}"));
-    let listed =
-        client.list(&selection, |pod| command_line(pod).map(|words| pods.push(words))).await;
-    if listed.is_err() || pods.is_empty() {
-        return by_newest_root_ca(client).await;
+
+    pub async fn controllers(
+        &self,
+        client: &Client,
+        settings: &Settings,
+    ) -> Result<Finding, Error> {
+        let Self(pods) = self;
+        let mut lists = pods.iter().map(|pod| values(pod, "--controllers").join(","));
+        if let Some(list) = lists.find(|list| lacks_star(list)) {
+            return Ok(Status::Fail
+                .because(format!(
+                    "{STOCK} has --controllers={list}, so all its other controllers are off"
+                ))
+                .fix("begin that list with *"));
+        } else if settings.dry_run {
+            return Ok(Status::Skipped.because("a dry run replaces nothing"));
+        } else if pods.is_empty() {
+            return by_newest_root_ca(client).await;
+        }
+        let names = |wanted: &dyn Fn(Controller) -> bool| {
+            let chosen = Controller::ALL.into_iter().filter(|controller| wanted(*controller));
+            Vec::from_iter(chosen.map(Controller::name)).join(", ")
+        };
+        let (ours, theirs) = (&settings.controllers, Selection::of_stock("*"));
+        let on_both = names(&|it| ours.has(it) && pods.iter().any(|pod| runs(pod, it)));
+        let on_neither =
+            names(&|it| theirs.has(it) && !ours.has(it) && !pods.iter().all(|pod| runs(pod, it)));
+        Ok(if !on_neither.is_empty() {
+            Status::Warn
+                .because(format!("neither {STOCK} nor these flags run {on_neither}"))
+                .fix("switch each on in one of the two")
+        } else if !on_both.is_empty() {
+            Status::Warn.because(format!("{STOCK} still runs {on_both}")).fix(FIX)
+        } else {
+            Status::Pass.because(format!("{STOCK}'s flags switch them off"))
+        })
     }
-    let overlap = Controller::ALL
-        .into_iter()
-        .filter(|ours| settings.controllers.has(*ours) && pods.iter().any(|pod| runs(pod, *ours)));
-    Ok(match Vec::from_iter(overlap.map(Controller::name)).join(", ") {
-        none if none.is_empty() => Status::Pass.because(format!("{STOCK}'s flags switch them off")),
-        names => Status::Warn.because(format!("{STOCK} still runs {names}")).fix(FIX),
-    })
+
+    pub fn clean_up_period(&self, settings: &Settings) -> Finding {
+        let ours = settings.clean_up_period;
+        let mut theirs = self.0.iter().map(|pod| values(pod, PERIOD_FLAG).pop().unwrap_or("8760h"));
+        let differs = |text: &&str| go::duration(text).map(delta) != Ok(ours);
+        if !settings.controllers.has(Controller::Cleaner) {
+            Status::Skipped.because("the cleaner is off")
+        } else if ours < TimeDelta::days(1) {
+            Status::Warn
+                .because("it is under a day, and use is recorded by the day, so tokens in use may be invalidated")
+                .fix(format!("raise {PERIOD_FLAG}; a year is 8760h"))
+        } else if let Some(theirs) = theirs.find(differs) {
+            Status::Warn
+                .because(format!("ours is {}h, and {STOCK}'s is {theirs}", ours.num_hours()))
+                .fix(format!("give both the same {PERIOD_FLAG}"))
+        } else {
+            Status::Pass
+                .because(format!("tokens are invalidated after {} days unused", ours.num_days()))
+        }
+    }
+}
+
+/// A list that names the namespace controller was written out in full on purpose.
+fn lacks_star(list: &str) -> bool {
+    let is_deliberate = |item| ["*", "namespace", "namespace-controller"].contains(&item);
+    !list.is_empty() && !list.split(',').any(is_deliberate)
+}
+
+fn values<'a>(command_line: &'a [String], flag: &str) -> Vec<&'a str> {
+    let words = command_line.iter().flat_map(|word| word.split(['=', ' ', '\n']));
+    let words = Vec::from_iter(words.map(|word| word.trim_matches(['"', '\''])));
+    words.windows(2).filter(|pair| pair[0] == flag).map(|pair| pair[1]).collect()
 }
 
 /// That of a Pod's first container.
@@ -41,11 +107,7 @@ fn command_line(pod: &[u8]) -> Result<Vec<String>, Error> {
 }
 
 fn runs(command_line: &[String], controller: Controller) -> bool {
-    let words = Vec::from_iter(command_line.iter().flat_map(|word| word.split(['=', ' '])));
-    let values = |flag| {
-        Vec::from_iter(words.windows(2).filter(|pair| pair[0] == flag).map(|pair| pair[1]))
-            .join(",")
-    };
+    let values = |flag| values(command_line, flag).join(",");
     match (controller, values("--controllers")) {
         // Newer releases appear to start this one whenever they have a key, whatever the list says.
         (Controller::Tokens, _) => !values("--service-account-private-key-file").is_empty(),

@@ -4,10 +4,15 @@
 //! nobody answers is taken back, and if its token is dead, the token is cleared in the same write:
 //! that is all that kube-controller-manager understands.
 
-use std::time::Duration;
+use std::{cell::Cell, collections::HashMap, time::Duration};
 
 use anyhow::Result;
-use sa_controllers::{api, facts::fingerprint_in};
+use sa_controllers::{
+    api,
+    facts::fingerprint_in,
+    survey::{Scope, survey},
+};
+use sa_policy::Reason;
 use sa_runtime::{
     Draft, Error,
     client::{Client, Request},
@@ -15,90 +20,144 @@ use sa_runtime::{
     object::Meta,
     protobuf,
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    signal::unix::SignalKind,
+    time::{Instant, sleep},
+};
 
 use super::{Action, NO_REVOKING, Step};
 use crate::{
     output::{self, Progress},
-    service::stop_signal,
+    service::any_signal,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const ATTEMPTS: usize = 5;
+/// Those that end a process, and that a terminal, a shell or a supervisor may send.
+const SIGNALS: [SignalKind; 7] = [
+    SignalKind::hangup(),
+    SignalKind::interrupt(),
+    SignalKind::quit(),
+    SignalKind::terminate(),
+    SignalKind::alarm(),
+    SignalKind::user_defined1(),
+    SignalKind::user_defined2(),
+];
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// It has the token that the plan was made for, and no request.
     Untouched,
+    /// A request stands, or may.
     Requested,
     Cleared,
     Reissued,
-    Failed(String),
+    Gone,
+}
+
+struct Swap<'a> {
+    step: &'a Step,
+    state: State,
+    was_cleared: bool,
+    /// The last one.
+    error: Option<Error>,
 }
 
 struct Swaps<'a> {
     client: &'a Client,
-    steps: Vec<(&'a Step, State)>,
+    all: Vec<Swap<'a>>,
+    interrupted: &'a Cell<bool>,
     progress: Progress,
 }
 
-/// Returns how many Secrets have a new token. `may_clear` is for when no controller of ours leads.
+/// Returns how many Secrets have a new token that works. `may_clear` is for when no controller of
+/// ours leads.
 pub(super) async fn carry_out(
     client: &Client,
+    scope: &Scope,
     plan: &[Step],
     timeout: Duration,
     may_clear: bool,
 ) -> Result<usize> {
-    let steps = plan.iter().map(|step| (step, State::Untouched)).collect();
-    let mut swaps = Swaps { client, steps, progress: Progress::start() };
-    let stop = stop_signal()?;
-    let ask = async {
-        swaps.advance(&State::Untouched, request).await?;
-        swaps.wait_out(&State::Requested, timeout).await
+    let begin = |step| Swap { step, state: State::Untouched, was_cleared: false, error: None };
+    let (all, interrupted) = (plan.iter().map(begin).collect(), &Cell::new(false));
+    let mut swaps = Swaps { client, all, interrupted, progress: Progress::start() };
+    // A signal cuts no write short: one that landed after its withdrawal would stay.
+    let signal = any_signal(&SIGNALS)?;
+    let listen = async {
+        signal.await;
+        interrupted.set(true);
+        std::future::pending().await
     };
-    // A request left behind would be answered whenever a controller next starts.
-    let interrupted = tokio::select! {
-        asked = ask => asked.map(|()| false)?,
-        () = stop => true,
-    };
-    if interrupted {
-        swaps.advance(&State::Untouched, |_, secret| withdraw(secret)).await?;
-    }
-    swaps
-        .advance(&State::Requested, |step, secret| {
-            withdraw(secret);
-            if step.action == Action::Repair && may_clear && !interrupted {
+    let work = async {
+        swaps.advance(State::Untouched, request).await?;
+        swaps.wait_out(State::Requested, timeout).await?;
+        // A request left behind would be answered whenever a controller next starts.
+        let take_back = |step: &Step, secret: &mut Draft| {
+            secret.annotate(api::REISSUE_ANNOTATION, None);
+            if step.action == Action::Repair && may_clear && !interrupted.get() {
                 secret.fields.set_entry(api::DATA, "token", Some(""));
             }
-        })
-        .await?;
-    swaps.wait_out(&State::Cleared, timeout).await?;
+        };
+        swaps.advance(State::Requested, take_back).await?;
+        swaps.wait_out(State::Cleared, timeout).await
+    };
+    tokio::select! {
+        done = work => done?,
+        () = listen => {}
+    }
 
-    let Swaps { steps, progress, .. } = swaps;
-    drop(progress);
-    let line = |(step, state): &(&Step, State)| {
-        let result = match state {
-            State::Reissued => "reissued".into(),
-            State::Cleared => {
+    let mut verdicts = HashMap::new();
+    if swaps.all.iter().any(|swap| swap.state == State::Reissued) {
+        match survey(client, scope, None, &|_, _, _| {}).await {
+            Ok(found) => verdicts.extend(found.rows.into_iter().map(|row| (row.key, row.state))),
+            Err(error) => output::remark(format!("incomplete: {error}")),
+        }
+    }
+    drop(swaps.progress);
+    let result = |swap: &Swap<'_>| swap.result(verdicts.get(&swap.step.row.key), interrupted.get());
+    let line = |swap| {
+        let result = result(swap).map_or_else(|problem| problem, |()| "reissued".into());
+        vec![format!("{}:", swap.step.row.key), result]
+    };
+    output::results(|out| output::table(out, swaps.all.iter().map(line)))?;
+    Ok(swaps.all.iter().filter(|swap| result(swap).is_ok()).count())
+}
+
+impl Swap<'_> {
+    /// `verdict` is on the token that the Secret holds now.
+    fn result(&self, verdict: Option<&Reason>, interrupted: bool) -> Result<(), String> {
+        const CHECK_KEY: &str = "check the signing key of whatever fills token Secrets";
+        Err(match (self.state, verdict, &self.error) {
+            (State::Reissued, Some(Reason::Valid | Reason::Invalidated), _) => return Ok(()),
+            (State::Reissued, None | Some(Reason::Unverified), _) => {
+                "it has a new token, but cannot tell whether that works; run `audit`".into()
+            }
+            (State::Reissued, Some(reason), _) => {
+                format!("its new token does not work either ({reason}); {CHECK_KEY}")
+            }
+            (State::Gone, ..) => "not reissued: the Secret was deleted meanwhile".into(),
+            (State::Cleared, ..) => {
                 "its dead token was cleared, but no controller has filled it yet".into()
             }
-            State::Failed(why) => format!("not reissued: {why}"),
-            State::Requested => format!(
-                "not reissued yet, and the request may still stand; to cancel it, remove the annotation {}",
+            (State::Requested, _, error) => format!(
+                "not reissued yet, and the request may still stand{}; to cancel it, remove the annotation {}",
+                error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default(),
                 api::REISSUE_ANNOTATION
             ),
+            (.., Some(error)) => format!("not reissued: {error}"),
+            _ if self.was_cleared => {
+                format!("not reissued: it was filled with the same dead token again; {CHECK_KEY}")
+            }
             _ if interrupted => "not reissued: interrupted".into(),
-            _ if step.action == Action::Repair => {
+            _ if self.step.action == Action::Repair => {
                 "not reissued: sa-controller-manager did not answer; its log says why".into()
             }
             _ => format!(
                 "not reissued: sa-controller-manager did not answer, or found that {NO_REVOKING}"
             ),
-        };
-        vec![format!("{}:", step.row.key), result]
-    };
-    output::results(|out| output::table(out, steps.iter().map(line)))?;
-    Ok(steps.iter().filter(|(_, state)| *state == State::Reissued).count())
+        })
+    }
 }
 
 fn request(step: &Step, secret: &mut Draft) {
@@ -108,46 +167,48 @@ fn request(step: &Step, secret: &mut Draft) {
     );
 }
 
-fn withdraw(secret: &mut Draft) {
-    secret.annotate(api::REISSUE_ANNOTATION, None);
-}
-
 impl Swaps<'_> {
     /// Polls the Secrets in `state` until none is left, or none has left it for `timeout`.
-    async fn wait_out(&mut self, state: &State, timeout: Duration) -> Result<(), Error> {
+    async fn wait_out(&mut self, state: State, timeout: Duration) -> Result<(), Error> {
         let (mut left, mut progressed) = (usize::MAX, Instant::now());
-        loop {
+        while !self.interrupted.get() {
             self.advance(state, |_, _| {}).await?;
-            let remaining = self.steps.iter().filter(|(_, current)| current == state).count();
+            let remaining = self.all.iter().filter(|swap| swap.state == state).count();
             if remaining < left {
                 (left, progressed) = (remaining, Instant::now());
             }
             if remaining == 0 || progressed.elapsed() > timeout {
-                return Ok(());
+                break;
             }
             sleep(POLL_INTERVAL).await;
         }
+        Ok(())
     }
 
     /// Reads each Secret that was in `state`, and applies `edit` if it still has its old token.
     async fn advance(
         &mut self,
-        state: &State,
+        state: State,
         edit: impl Fn(&Step, &mut Draft),
     ) -> Result<(), Error> {
-        let (client, total) = (self.client, self.steps.len());
-        let mut reissued = self.steps.iter().filter(|(_, state)| *state == State::Reissued).count();
-        let work = async |(step, state): &mut (&Step, State)| {
-            *state = match apply(client, step, &edit).await {
-                Ok(next) => next,
-                // A request may be standing, so this Secret has to be visited again.
-                Err(error) if error.is_passing() && *state == State::Untouched => State::Requested,
-                Err(error) if error.is_passing() => state.clone(),
-                Err(error) => State::Failed(error.to_string()),
-            };
-            Ok(*state == State::Reissued)
+        let (client, interrupted, total) = (self.client, self.interrupted, self.all.len());
+        let mut reissued = self.all.iter().filter(|swap| swap.state == State::Reissued).count();
+        let work = async |swap: &mut Swap<'_>| {
+            if state == State::Untouched && interrupted.get() {
+                return Ok(false);
+            }
+            match apply(client, swap.step, &edit).await {
+                Ok(next) => swap.state = next,
+                // A request may have landed all the same, so this Secret has to be visited again.
+                Err(error) if state == State::Untouched && error.is_passing() => {
+                    (swap.state, swap.error) = (State::Requested, Some(error));
+                }
+                Err(error) => swap.error = Some(error),
+            }
+            swap.was_cleared |= swap.state == State::Cleared;
+            Ok(swap.state == State::Reissued)
         };
-        let chosen = self.steps.iter_mut().filter(|(_, current)| current == state);
+        let chosen = self.all.iter_mut().filter(|swap| swap.state == state);
         for_each(chosen, work, |done| {
             reissued += usize::from(done);
             self.progress.update("reissuing", reissued, Some(total));
@@ -183,7 +244,7 @@ async fn attempt(
     let Some(stored) =
         stored.filter(|stored| Meta::of(stored).is_ok_and(|meta| *meta.uid == *step.row.uid))
     else {
-        return Ok(State::Failed("the Secret was deleted meanwhile".into()));
+        return Ok(State::Gone);
     };
     let (state, before) = (state_of(step, &stored)?, Draft::of(&stored)?);
     let mut after = before.clone();
