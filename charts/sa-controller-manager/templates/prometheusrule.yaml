@@ -1,6 +1,8 @@
 {{- $rule := .Values.prometheusRule -}}
 {{- if $rule.enabled -}}
 {{- $on := .Values.controllers -}}
+{{- /* Alertmanager routes by this label, which the aggregations below would drop. */ -}}
+{{- $namespace := include "sacm.namespace" . | quote -}}
 {{- $ours := $rule.selector | default (printf "job=%q, namespace=%q" (include "sacm.fullname" .) (include "sacm.namespace" .)) -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -18,7 +20,7 @@ spec:
           expr: |-
             absent(sa_controller_manager_watch_up{ {{- $ours -}} })
           for: 15m
-          labels: {severity: warning}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: Nothing is observing the cluster's tokens, so the other alerts cannot fire.
             runbook: Check that the Pod runs and is scraped.
@@ -27,7 +29,7 @@ spec:
           expr: |-
             (max(leader_election_master_status{ {{- $ours -}} }) or vector(0)) == 0
           for: 5m
-          labels: {severity: critical}
+          labels: {severity: critical, namespace: {{ $namespace }}}
           annotations:
             summary: No replica leads, so new namespaces get no default account or CA and token Secrets stay empty.
             runbook: Check that the Pods run and are scraped, then read their logs for "cannot acquire or renew the lease".
@@ -37,7 +39,7 @@ spec:
             max by (name) (sa_controller_manager_failing_keys{ {{- $ours -}} }) > 0
               or max by (name) (workqueue_longest_running_processor_seconds{ {{- $ours -}} }) > 300
           for: 15m
-          labels: {severity: warning}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: Work in the queue {{`{{ $labels.name }}`}} keeps failing or does not end.
             runbook: The leader's "failed; will retry" log lines name the object and the refusal. It is usually RBAC, a quota or an admission policy.
@@ -45,7 +47,7 @@ spec:
           expr: |-
             max by (instance, cache) (sa_controller_manager_watch_up{ {{- $ours -}} }) == 0
           for: 10m
-          labels: {severity: warning}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: A replica cannot follow {{`{{ $labels.cache }}`}}, so it misses changes.
             runbook: Its "cannot follow the API server" log line gives the cause. `helm test` lists missing permissions.
@@ -53,7 +55,7 @@ spec:
           expr: |-
             max by (instance, file) (sa_controller_manager_reload_failing{ {{- $ours -}} }) == 1
           for: 5m
-          labels: {severity: warning}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: The {{`{{ $labels.file }}`}} file is unusable. The last good one is in use, but a restart would fail.
             runbook: The "cannot reload" log line names the file and the fault. Repair it before restarting anything.
@@ -62,7 +64,7 @@ spec:
           expr: |-
             max by (health) (sum by (instance, health) (sa_controller_manager_tokens{ {{- $ours }}, health=~"AccountReplaced|BadSignature|KeyUntrusted|Malformed"})) > 0
           for: 15m
-          labels: {severity: warning}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: Some token Secrets hold tokens that will never work ({{`{{ $labels.health }}`}}).
             runbook: List them with `sa-controller-manager audit -A`, and repair them with `reissue --dead -A`.
@@ -72,7 +74,7 @@ spec:
           expr: |-
             max by (instance) (sa_controller_manager_signer_up{ {{- $ours -}} }) == 0
           for: 5m
-          labels: {severity: critical}
+          labels: {severity: critical, namespace: {{ $namespace }}}
           annotations:
             summary: A replica cannot sign through the external signer. If it leads, new token Secrets wait.
             runbook: Its "token Secrets must wait" log line gives the cause. Check the signer on that node, and that it admits the Pod's user.
@@ -82,7 +84,7 @@ spec:
           expr: |-
             max(sa_controller_manager_signing_key_trust{ {{- $ours }}, state="untrusted"}) == 1
           for: 5m
-          labels: {severity: critical}
+          labels: {severity: critical, namespace: {{ $namespace }}}
           annotations:
             summary: The API server rejects the signing key. New token Secrets wait, unless an earlier key still signs.
             runbook: Add the key's public half to --service-account-key-file on every kube-apiserver, or restore the previous key.
@@ -92,7 +94,7 @@ spec:
           expr: |-
             max(sa_controller_manager_tokens_due{ {{- $ours }}, action="invalidate"}) > 0
           for: 15m
-          labels: {severity: info}
+          labels: {severity: info, namespace: {{ $namespace }}}
           annotations:
             summary: Unused legacy tokens will be invalidated within 30 days.
             runbook: List them with `sa-controller-manager audit -A`. Nothing need be done unless one is still wanted.
@@ -100,7 +102,7 @@ spec:
           expr: |-
             max(sa_controller_manager_cleaner_overdue_seconds{ {{- $ours -}} }) > 3600
           for: 15m
-          labels: {severity: warning}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: A clean-up pass has been unfinished for over an hour, so unused legacy tokens stay valid.
             runbook: Look for "failed; will retry" with queue=legacy_service_account_token_cleaner. It must be able to list Pods and workloads.
@@ -108,25 +110,30 @@ spec:
         {{- if or $on.token $on.legacyTokenCleaner }}
         - alert: SAControllerManagerDeletionSurge
           expr: |-
-            sum by (reason) (increase(sa_controller_manager_tokens_deleted_total{ {{- $ours -}} }[10m])) > {{ int $rule.deletionSurge }}
-          labels: {severity: warning}
+            sum by (reason) (increase(sa_controller_manager_tokens_deleted_total{ {{- $ours }}, reason!="NamespaceDeleted"}[10m])) > {{ int $rule.deletionSurge }}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: Many token Secrets are being deleted, for the reason {{`{{ $labels.reason }}`}}.
             runbook: Each is logged as "deleted a token Secret". Find what is deleting their accounts. Scaling to zero stops it.
         {{- end }}
         {{- if or $on.token $on.rootCAPublisher }}
-        - alert: SAControllerManagerWriteFight
-          # A rival's series starts at 1, and increase() does not see that first step.
+        - alert: SAControllerManagerCAHeld
           expr: |-
-            sum by (manager) (increase(sa_controller_manager_write_fights_total{ {{- $ours -}} }[15m])) > 0
-              or sum by (manager) (sa_controller_manager_write_fights_total{ {{- $ours -}} }
-                unless sa_controller_manager_write_fights_total{ {{- $ours -}} } offset 15m) > 0
+            max(sa_controller_manager_ca_held{ {{- $ours -}} }) == 1
           for: 5m
-          labels: {severity: warning}
+          labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
-            summary: The field manager {{`{{ $labels.manager }}`}} keeps replacing the published CA with another.
-            runbook: Give both writers the same CA file, or switch one off. WriteFight Events name the objects.
+            summary: The CA file is not being published, because it does not verify the API server and the published CA does.
+            runbook: Restore the file. To rotate the CA, put the old and the new one in it until every API server has its new certificate.
         {{- end }}
+        - alert: SAControllerManagerWriteFight
+          expr: |-
+            max by (manager) (sa_controller_manager_write_fight_objects{ {{- $ours -}} }) > 0
+          for: 5m
+          labels: {severity: warning, namespace: {{ $namespace }}}
+          annotations:
+            summary: Something keeps undoing our writes (field manager {{`{{ $labels.manager }}`}}).
+            runbook: WriteFight Events and log lines name the objects. Look for an admission webhook that changes them, or another controller with a different CA file.
         {{- with $rule.rules }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
