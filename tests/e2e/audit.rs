@@ -266,5 +266,54 @@ fn a_scan_without_a_permission_says_what_it_could_not_know() {
         .says("when tokens are due")
         .item("s");
     assert_eq!([&item["authenticates"], &item["protectedBy"]], [&json!(true), &Value::Null]);
+    let row = audit(&cluster, &ns, &[with_accounts[0], with_accounts[1], "--no-headers"]).stdout;
+    assert_eq!(Vec::from_iter(row.split_whitespace().skip(5)), ["-", "?", "?"]);
+    assert_eq!(item["unknownDates"], json!(["invalidatesOn", "deletesOn"]));
     audit(&cluster, &ns, &["--as=nobody"]).exits(1).says("cannot list resource \"secrets\"");
+}
+
+#[test]
+fn a_namespace_that_does_not_exist_is_an_error() {
+    let cluster = Cluster::take();
+    cluster.cli(&["audit", "-n", "typo"]).exits(1).says("there is no namespace typo");
+    cluster.cli(&["reissue", "-n", "typo", "--dead"]).exits(1).says("there is no namespace typo");
+    let rules = json!([{ "apiGroups": [""], "resources": ["secrets", "serviceaccounts"], "verbs": ["list"] }]);
+    let user = cluster.user_allowed(rules);
+    cluster
+        .cli(&["audit", "-n", "typo", "--as", &user])
+        .exits(1)
+        .says("whether the namespace exists");
+}
+
+#[test]
+fn in_a_pod_it_covers_the_pods_namespace() {
+    let cluster = Cluster::take();
+    let folder = sa_testkit::process::scratch();
+    let mount = folder.path().join("secrets/kubernetes.io/serviceaccount");
+    std::fs::create_dir_all(&mount).unwrap();
+    let files = [
+        ("token", cluster.controller_token()),
+        ("ca.crt", cluster.authority.pem()),
+        ("namespace", "kube-system".into()),
+    ];
+    files
+        .into_iter()
+        .for_each(|(name, content)| std::fs::write(mount.join(name), content).unwrap());
+    let mut pod = std::process::Command::new("unshare");
+    pod.args([
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount --bind "$0" /var/run && exec "$@""#,
+    ])
+    .args([folder.path(), &tools::product_path()])
+    .arg("audit")
+    .env_remove("KUBECONFIG")
+    .env("HOME", folder.path())
+    .envs([
+        ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+        ("KUBERNETES_SERVICE_PORT", &cluster.port.to_string()),
+    ]);
+    run(&mut pod, "").exits(0).says("in namespace kube-system");
 }

@@ -13,7 +13,7 @@ fn assert_statuses(cluster: &Cluster, flags: &[&str], code: i32, expected: [&str
     let run = check(cluster, &[flags, &["-o=json"]].concat()).exits(code);
     let report = run.json();
     assert_eq!(
-        Vec::from_iter(items(&report["checks"]).iter().map(|check| text(&check["status"]))),
+        Vec::from_iter(items(&report["checks"]).iter().map(|check| text(&check["status"])))[..6],
         expected,
         "{}",
         run.stdout
@@ -30,14 +30,15 @@ fn each_fault_fails_its_own_check_and_nothing_is_changed() {
     let cluster = Cluster::take();
     let controller = cluster.controller(&[]);
     cluster.settle(&controller);
-    controller.stop();
-    let audit = cluster.audit_from_now();
-
     let text = check(&cluster, &[]).exits(0).stdout;
     assert!(
-        text.lines().count() == 6 && text.lines().all(|line| line.starts_with("pass ")),
+        text.lines().count() == 8 && text.lines().all(|line| line.starts_with("pass ")),
         "{text}"
     );
+    controller.stop();
+    let audit = cluster.audit_from_now();
+    check(&cluster, &[]).exits(0).says("nobody holds the Lease");
+
     let other_ca = Authority::generate().pem();
     let ca_flag = |ca: &str| flag("root-ca-file", cluster.new_file(ca));
     assert_statuses(
@@ -121,16 +122,62 @@ fn the_stock_controllers_are_noticed_by_their_writes_and_by_their_pods_flags() {
         (vec![off], "pass", "switch them off"),
     ];
     for (flags, status, message) in cases {
-        let container = json!({ "containers": [{ "name": "main", "image": "none", "command": ["kube-controller-manager"], "args": flags }] });
-        create_pod(&cluster.existing("kube-system"), "kcm", container);
-        cluster.api.patch(
-            PODS,
-            "kube-system",
-            "kcm",
-            &labelled(json!({ "component": "kube-controller-manager" })),
-        );
-        assert_statuses(&cluster, &[], 0, with(status)).says(message);
-        cluster.api.delete(PODS, "kube-system", "kcm");
+        with_stock_pod(&cluster, &flags, || {
+            assert_statuses(&cluster, &[], 0, with(status)).says(message)
+        });
+    }
+}
+
+fn with_stock_pod(cluster: &Cluster, flags: &[&str], check: impl FnOnce() -> Run) {
+    let container = json!({ "containers": [{ "name": "main", "image": "none", "command": ["kube-controller-manager"], "args": flags }] });
+    create_pod(&cluster.existing("kube-system"), "kcm", container);
+    cluster.api.patch(
+        PODS,
+        "kube-system",
+        "kcm",
+        &labelled(json!({ "component": "kube-controller-manager" })),
+    );
+    check();
+    cluster.api.delete(PODS, "kube-system", "kcm");
+}
+
+#[test]
+fn a_cut_over_that_leaves_something_off_or_out_of_step_is_no_clean_pass() {
+    let cluster = Cluster::new(Options::default());
+    cluster.settle(&cluster.controller(&[]));
+    let status = |ours: &str, name: &str| {
+        let run = check(&cluster, &[ours, "-o=json"]);
+        let found =
+            items(&run.json()["checks"]).iter().find(|check| check["name"] == name).cloned();
+        (found.unwrap()["status"].take(), run)
+    };
+    let period = |period| format!("--legacy-service-account-token-clean-up-period={period}");
+    let cases = [
+        (
+            "--controllers=bootstrapsigner,-serviceaccount",
+            "-v=0",
+            "stock-controllers",
+            "fail",
+            "all its other",
+        ),
+        (
+            "--controllers=*,-serviceaccount",
+            "--controllers=*,-serviceaccount",
+            "stock-controllers",
+            "warn",
+            "neither",
+        ),
+        (&period("17520h"), "-v=0", "clean-up-period", "warn", "17520h"),
+        ("-v=0", &period("720h"), "clean-up-period", "warn", "8760h"),
+        (&period("6h"), &period("6h"), "clean-up-period", "warn", "under a day"),
+        (&period("43200m"), &period("720h"), "clean-up-period", "pass", "30 days"),
+    ];
+    for (theirs, ours, name, expected, message) in cases {
+        with_stock_pod(&cluster, &[theirs], || {
+            let (found, run) = status(ours, name);
+            assert_eq!(found, expected, "{theirs} {ours}");
+            run.exits(if expected == "fail" { 3 } else { 0 }).says(message)
+        });
     }
 }
 

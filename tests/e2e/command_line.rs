@@ -17,6 +17,7 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("--leader-elect=maybe", "true or false"),
         ("--leader-elect-resource-name=kube-controller-manager", "would stop"),
         ("--leader-elect-resource-name=kube-scheduler", "would stop"),
+        ("--leader-elect-resource-name=cloud-controller-manager", "would stop"),
         ("--leader-elect-resource-namespace=a/../b", "lower-case"),
         ("--leader-elect-renew-deadline=15s", "must be longer"),
         ("--leader-elect-retry-period=9s", "1.2 times"),

@@ -66,7 +66,7 @@ fn a_leader_paused_past_its_lease_starts_no_write_when_it_resumes() {
     names.iter().for_each(|secret| {
         drop(ns.patch(SECRETS, secret, with_data(json!({}), &[("ca.crt", "spoilt")])))
     });
-    reads.wait_for_hits(names.len());
+    reads.wait_for_hits(4);
     paused.signal(Signal::STOP);
     drop(reads);
     ns.secret("new", "default");

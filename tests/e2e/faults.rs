@@ -2,4 +2,6 @@
 
 mod crashes;
 mod outages;
+mod rollbacks;
+mod sick_servers;
 mod stale_state;

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn random_histories_under_random_faults_keep_every_invariant() {
-    let cluster = Cluster::take();
+    let cluster = Cluster::new(Options::default());
     let mut rig = Rig::start(&cluster);
     (1..=2).for_each(|seed| rig.round(seed, 6));
 }

@@ -118,3 +118,26 @@ fn input_that_is_no_token_is_told_what_it_is() {
     inspect("eyJhbGciOiJSUzI1NiJ9.e30.AAAA").exits(3).says("not a ServiceAccount token");
     inspect(&"a".repeat(2 << 20)).exits(1).says("1 MiB");
 }
+
+#[test]
+fn a_jwks_that_may_not_be_read_is_named_as_the_cause() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    ns.account("a", &[]);
+    let token = cluster.api.request_token(&ns.name, "a", &json!({}));
+    let unsure = inspect(&cluster, &token, &["--as=nobody"]).exits(1).says("jwks is forbidden");
+    assert!(!unsure.stderr.contains("hidden"));
+}
+
+#[test]
+fn a_token_bound_to_a_kind_of_object_that_it_does_not_know_is_not_called_valid() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    ns.account("a", &[]);
+    let mut token = cluster.api.request_token(&ns.name, "a", &json!({}));
+    let later = json!({ "kubernetes.io": { "validatingwebhookconfiguration": { "name": "gone", "uid": "1" } } });
+    token = cluster.key.sign(&segment(&token, 0), &merged(segment(&token, 1), later));
+    let report =
+        inspect(&cluster, &token, &[]).exits(1).says("validatingwebhookconfiguration").json();
+    assert_eq!([&report["valid"], &report["signature"]], [&Value::Null, &json!("Valid")]);
+}

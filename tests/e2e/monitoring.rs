@@ -57,6 +57,7 @@ impl Prometheus {
     fn wait_until_firing(&self, expected: &[&str]) {
         wait::until(&format!("exactly {expected:?} to fire"), || {
             let alerts = self.query("ALERTS");
+            assert!(alerts.iter().all(|alert| alert["metric"]["namespace"] == "kube-system"));
             let firing = alerts.iter().map(|alert| {
                 text(&alert["metric"]["alertname"]).trim_start_matches("SAControllerManager")
             });
@@ -117,6 +118,17 @@ fn every_alert_and_dashboard_query_has_series_and_real_faults_fire_alerts() {
         prometheus
             .wait_for_series(&query.replace("$job", ACCOUNT).replace("$__rate_interval", "1m"));
     }
+    let leaving = cluster.namespace();
+    (0..5).for_each(|index| drop(leaving.filled(&format!("s{index}"), "default")));
+    leaving.terminate();
+    cluster.settle(&controller);
+    leaving.delete(ACCOUNTS, "default");
+    prometheus.wait_for_series("sum(sa_controller_manager_tokens_deleted_total) == 5");
+    prometheus.wait_until_firing(&[]);
+
+    replace_file(&ca, Authority::generate().pem());
+    prometheus.wait_until_firing(&["CAHeld"]);
+    replace_file(&ca, cluster.authority.pem());
     prometheus.wait_until_firing(&[]);
 
     replace_file(&key, SigningKey::p256().private);
@@ -142,8 +154,17 @@ fn every_alert_and_dashboard_query_has_series_and_real_faults_fire_alerts() {
         "WorkStuck",
         "WriteFight",
     ]);
+
+    // The fight ends, and a Prometheus with no earlier scrapes sees the counter that it left.
+    replace_file(&ca, cluster.authority.pem() + &Authority::generate().pem());
+    ns.wait_for(CONFIG_MAPS, ROOT_CA, |found| found["data"]["ca.crt"] != cluster.authority.pem());
+    let after_a_gap = Prometheus::start(&cluster, &controller, rules(&cluster));
+    after_a_gap.wait_until_firing(&["DeadTokens", "KeyUntrusted", "WorkStuck"]);
+
     drop(controller);
-    prometheus.wait_for_series(r#"ALERTS{alertname="SAControllerManagerNoLeader"}"#);
+    prometheus.wait_for_series(
+        r#"ALERTS{alertname="SAControllerManagerNoLeader", namespace="kube-system"}"#,
+    );
 }
 
 #[test]

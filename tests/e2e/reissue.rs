@@ -73,7 +73,10 @@ fn it_is_no_way_to_revoke_whether_or_not_the_lease_names_the_key() {
     for (secret, election) in [("elected", "--leader-elect"), ("alone", "--leader-elect=false")] {
         let controller = cluster.controller(&[election]);
         let token = ns.filled(secret, "default");
-        reissue(&cluster, &ns, &[secret, "--yes"]).exits(1).says("delete the Secret");
+        reissue(&cluster, &ns, &[secret, "--yes", election])
+            .exits(1)
+            .says("delete the Secret")
+            .says("a new name");
         assert_eq!(ns.working_token(secret, "default"), token);
         assert!(
             !ns.get(SECRETS, secret)["metadata"]["annotations"].to_string().contains("reissue")
@@ -90,7 +93,9 @@ fn under_the_stock_controller_it_touches_dead_tokens_alone() {
     let _stock = stock::start(&cluster, &[]);
     ns.filled("started", "a");
     let all = ["dropped-key", "junk", "marked", "working", "--yes", "--timeout=3s"];
-    reissue(&cluster, &ns, &all).exits(1).says("No sa-controller-manager").says("not reissued");
+    let outcome = reissue(&cluster, &ns, &all).exits(1).says("No sa-controller-manager");
+    assert_eq!(outcome.stdout.matches("refuse: it is not dead").count(), 2);
+    assert!(!outcome.stdout.contains("stop working") && !outcome.stderr.contains("Warning"));
     assert_eq!(tokens(&ns)[2..], before[2..]);
     ["dropped-key", "junk"].into_iter().for_each(|secret| drop(ns.working_token(secret, "a")));
     assert!(
@@ -151,9 +156,13 @@ fn a_request_whose_reply_is_lost_is_still_taken_back() {
     let proxy = Proxy::start(&cluster);
     let lost = proxy.on(Call::is_work, Fault::LoseReply);
     let kubeconfig = flag("kubeconfig", cluster.admin_kubeconfig_at(proxy.port));
-    reissue(&cluster, &ns, &["working", "--yes", "--timeout=1s", &kubeconfig])
-        .exits(1)
-        .says("not reissued:");
+    reissue(
+        &cluster,
+        &ns,
+        &["working", "--yes", "--timeout=1s", "--leader-elect=false", &kubeconfig],
+    )
+    .exits(1)
+    .says("not reissued:");
     assert_eq!(lost.hits(), 2);
     assert!(!ns.get(SECRETS, "working")["metadata"]["annotations"].to_string().contains("reissue"));
     assert_eq!(ns.token("working"), token);
@@ -168,4 +177,40 @@ fn a_token_for_another_audience_is_not_taken_for_dead() {
     ns.create(SECRETS, with_data(token_secret("vault", "a"), &[("token", &token)]));
     reissue(&cluster, &ns, &["--dead", "--yes"]).exits(0).says("No token matches");
     assert_eq!(ns.token("vault"), token);
+}
+
+#[test]
+fn a_new_token_that_does_not_work_either_is_no_success() {
+    let cluster = Cluster::take();
+    let ns = cluster.namespace();
+    ns.account("a", &[]);
+    let wrong_key = cluster.key_flag(&SigningKey::rsa());
+    let _stock = stock::start(&cluster, &[&wrong_key, "--controllers=serviceaccount-token"]);
+    ns.filled("same", "a");
+    ns.create(SECRETS, with_data(token_secret("junk", "a"), &[("token", "junk")]));
+    reissue(&cluster, &ns, &["junk", "--yes", "--timeout=3s"])
+        .exits(1)
+        .says("does not work either");
+    reissue(&cluster, &ns, &["same", "--yes", "--timeout=3s"]).exits(1).says("the same dead token");
+}
+
+#[test]
+fn no_signal_leaves_a_request_behind_even_with_a_write_under_way() {
+    let cluster = Cluster::take();
+    let (proxy, ns) = (Proxy::start(&cluster), cluster.namespace());
+    ns.account("a", &[]);
+    ns.create(SECRETS, with_data(token_secret("junk", "a"), &[("token", "junk")]));
+    let kubeconfig = flag("kubeconfig", cluster.admin_kubeconfig_at(proxy.port));
+    for signal in [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM] {
+        let request = proxy.nth(1, Call::is_work, Fault::HoldReply);
+        let flags = ["reissue", "-n", &ns.name, "junk", "--yes", "--timeout=1h", &kubeconfig];
+        let mut command = sa_testkit::process::Process::spawn(tools::product().args(flags));
+        request.wait_for_hits(1);
+        command.signal(signal);
+        drop(request);
+        assert_eq!(command.wait().code(), Some(1));
+        let secret = ns.get(SECRETS, "junk");
+        assert!(!secret["metadata"]["annotations"].to_string().contains("reissue"));
+        assert_eq!(data(&secret, "token"), "junk");
+    }
 }

@@ -61,6 +61,43 @@ fn a_restored_secret_waits_for_its_account_with_or_without_its_annotation() {
 }
 
 #[test]
+fn a_restored_secret_that_waits_for_its_account_outlasts_restarts() {
+    let cluster = Cluster::take();
+    let controller = cluster.controller(&[]);
+    let [seen, bare, unseen] = [(); 3].map(|()| cluster.namespace());
+    let saved = [&seen, &bare, &unseen].map(lost);
+    seen.create(SECRETS, backup_of(&saved[0]));
+    bare.create(SECRETS, stripped(&saved[1]));
+    cluster.settle(&controller);
+    controller.stop();
+    unseen.create(SECRETS, backup_of(&saved[2]));
+
+    let controller = cluster.controller(&[]);
+    cluster.settle(&controller);
+    controller.stop();
+    for ns in [&seen, &bare, &unseen] {
+        assert!(ns.has(SECRETS, "s"));
+        ns.account("a", &[]);
+    }
+    let _controller = cluster.controller(&[]);
+    for ns in [&seen, &bare, &unseen] {
+        ns.working_token("s", "a");
+        assert!(!ns.get(SECRETS, "s")["metadata"]["annotations"].to_string().contains("restored"));
+    }
+}
+
+#[test]
+fn a_secret_pointed_at_another_account_is_not_told_of_an_earlier_one() {
+    let cluster = Cluster::take();
+    let (_controller, ns) = (cluster.controller(&[]), cluster.namespace());
+    ns.account("b", &[]);
+    ns.filled("s", "default");
+    ns.patch(SECRETS, "s", annotated(json!({ ACCOUNT_NAME: "b" })));
+    ns.wait_for_event("s", "AccountReplaced", "is not that account's UID");
+    assert!(ns.events("s").iter().all(|event| !text(&event["note"]).contains("earlier")));
+}
+
+#[test]
 fn unwitnessed_a_restore_is_proven_only_by_the_secret_being_younger() {
     let cluster = Cluster::take();
     let controller = cluster.controller(&[]);

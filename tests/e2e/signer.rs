@@ -214,6 +214,66 @@ fn the_socket_file_is_private_and_takes_the_place_of_nothing_else() {
     own.stop();
 }
 
+#[test]
+fn a_reload_that_drops_the_signing_key_is_refused_and_any_other_removal_is_logged() {
+    let rig = Rig::start(None);
+    let (ns, old, new) = (rig.cluster.namespace(), &rig.cluster.key, SigningKey::p256());
+    ns.account("a", &[]);
+    let fresh = || rig.cluster.api.request_token(&ns.name, "a", &json!({}));
+    let old_id = key_id(&fresh());
+
+    replace_file(&rig.folder.path().join("keys"), &new.private);
+    rig.signer().wait_for_log(&format!("no longer hold key {old_id}"));
+    assert_eq!(
+        (rig.signer().metric(r#"reload_failing{file="key""#), key_id(&fresh())),
+        (1., old_id.clone())
+    );
+
+    rig.rewrite("keys", &(new.private.clone() + &old.public));
+    rig.rewrite("keys", &new.private);
+    rig.signer().wait_for_log(&format!("its tokens no longer work key_id={old_id}"));
+}
+
+#[test]
+fn it_removes_only_its_own_socket_and_makes_a_lost_one_again() {
+    let folder = scratch();
+    std::fs::write(folder.path().join("keys"), SigningKey::p256().private).unwrap();
+    std::fs::write(folder.path().join("hidden"), SigningKey::p256().public).unwrap();
+    let (socket, old) = (folder.path().join("socket"), start_signer(&folder, "socket"));
+    std::fs::remove_file(&socket).unwrap();
+    let new = start_signer(&folder, "socket");
+    wait::until("the old one to notice", || old.get("/readyz").0 == 500);
+    old.stop();
+    assert!(socket.exists() && new.get("/readyz").0 == 200);
+
+    std::fs::remove_file(&socket).unwrap();
+    new.wait_for_log("created the socket file again");
+    std::os::unix::net::UnixStream::connect(&socket).unwrap();
+    new.ready().stop();
+    assert!(!socket.exists());
+}
+
+#[test]
+fn a_metrics_port_that_is_taken_does_not_stop_it() {
+    let (folder, port) = (scratch(), sa_testkit::process::free_port());
+    std::fs::write(folder.path().join("keys"), SigningKey::p256().private).unwrap();
+    let squatter = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+    let flags = [
+        "signer",
+        "--listen=socket",
+        "--key-file=keys",
+        &format!("--metrics-bind-address=127.0.0.1:{port}"),
+    ];
+    let signer =
+        sa_testkit::process::Process::spawn(tools::product().current_dir(&folder).args(flags));
+    wait::until("the port to be missed", || signer.output().contains("until the port is free"));
+    std::os::unix::net::UnixStream::connect(folder.path().join("socket")).unwrap();
+    drop(squatter);
+    wait::until("the port to be served", || {
+        sa_testkit::controller::http_get(port, "/readyz").0 == 200
+    });
+}
+
 /// Only root can become another user.
 #[test]
 fn as_root_another_user_is_refused_unless_admitted_even_on_an_abstract_socket() {

@@ -245,12 +245,11 @@ fn no_more_requests_are_sent_at_once_than_a_connection_has_streams() {
 
 fn assert_fills_at_once(cluster: &Cluster, flag: &str, count: usize) {
     let (proxy, controller) = cluster.proxied(&[flag]);
-    let ns = cluster.namespace();
-    ns.account("a", &[]);
+    let namespaces = Vec::from_iter((0..30).map(|_| cluster.namespace()));
     cluster.settle(&controller);
     let adds = r#"workqueue_adds_total{name="serviceaccount_tokens_secret""#;
     let (before, fills) = (controller.metric(adds), proxy.each("update", "secrets", Fault::Hold));
-    (0..120).for_each(|index| drop(ns.secret(&format!("s{index}"), "a")));
+    (0..120).for_each(|index| drop(namespaces[index % 30].secret(&format!("s{index}"), "default")));
     controller.wait_for_metric(adds, |added| added >= before + 120.);
     fills.wait_for_hits(count);
     assert_eq!(fills.hits(), count);

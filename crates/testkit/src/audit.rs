@@ -3,12 +3,15 @@
 use std::{
     fs::File,
     io::{Read, Seek, SeekFrom},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use serde_json::{Value, json};
 
 use crate::objects::text;
+
+/// One for each API server.
+pub(crate) const FILES: [&str; 2] = ["audit.log", "second-audit.log"];
 
 /// Writes to Secrets and accounts are kept whole, and every other request of a controller in brief.
 pub(crate) fn policy() -> Value {
@@ -30,6 +33,7 @@ pub(crate) fn policy() -> Value {
     })
 }
 
+#[derive(Clone)]
 pub struct Entry(pub Value);
 
 impl Entry {
@@ -68,21 +72,27 @@ impl Entry {
 }
 
 /// The log from a point in time onwards.
-pub struct AuditLog {
-    path: PathBuf,
-    start: u64,
-}
+pub struct AuditLog(Vec<(PathBuf, u64)>);
 
 impl AuditLog {
-    pub(crate) fn from_now(path: PathBuf) -> Self {
-        Self { start: path.metadata().expect("auditing is on").len(), path }
+    pub(crate) fn from_now(folder: &Path) -> Self {
+        let paths = FILES.into_iter().map(|file| folder.join(file));
+        let ends = Vec::from_iter(
+            paths.filter_map(|path| Some((path.clone(), path.metadata().ok()?.len()))),
+        );
+        assert!(!ends.is_empty(), "auditing is off");
+        Self(ends)
     }
 
     pub fn entries(&self) -> Vec<Entry> {
-        let (mut file, mut bytes) = (File::open(&self.path).expect("the audit log"), Vec::new());
-        file.seek(SeekFrom::Start(self.start))
-            .and_then(|_| file.read_to_end(&mut bytes))
-            .expect("the audit log");
+        let mut bytes = Vec::new();
+        for (path, start) in &self.0 {
+            let mut file = File::open(path).expect("the audit log");
+            file.seek(SeekFrom::Start(*start))
+                .and_then(|_| file.read_to_end(&mut bytes))
+                .expect("the audit log");
+            bytes.push(b'\n');
+        }
         // The first and last lines may be partial.
         bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).map(Entry).collect()
     }

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ use crate::{
     objects::encode,
     pki::{Authority, SigningKey},
     process::{Process, free_port, scratch},
+    relay::Relay,
     tools::{self, tool},
     wait,
 };
@@ -51,6 +53,24 @@ pub struct ControlPlane {
     etcd: Mutex<Option<Process>>,
     files: AtomicU32,
     directory: TempDir,
+}
+
+/// Another API server on the same etcd. It stops when it is dropped.
+pub struct SecondServer {
+    pub port: u16,
+    pub etcd_link: Relay,
+    process: Option<Process>,
+}
+
+impl SecondServer {
+    pub fn start(&mut self, plane: &ControlPlane) {
+        self.process =
+            Some(plane.spawn_api_server(self.port, self.etcd_link.port, audit::FILES[1]));
+    }
+
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
 }
 
 impl ControlPlane {
@@ -117,6 +137,18 @@ impl ControlPlane {
     }
 
     pub fn start_api_server(&self) {
+        let server = self.spawn_api_server(self.port, self.etcd_ports[0], audit::FILES[0]);
+        *self.api_server.lock() = Some(server);
+    }
+
+    pub fn second_server(&self) -> SecondServer {
+        let etcd_link = Relay::start(self.etcd_ports[0], Duration::ZERO);
+        let mut second = SecondServer { port: free_port(), etcd_link, process: None };
+        second.start(self);
+        second
+    }
+
+    fn spawn_api_server(&self, port: u16, etcd_port: u16, audit_file: &str) -> Process {
         let mut command = tool("kube-apiserver");
         command.current_dir(self.directory.path()).args([
             "--bind-address=127.0.0.1",
@@ -128,8 +160,8 @@ impl ControlPlane {
             "--client-ca-file=ca.crt",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
-            &format!("--secure-port={}", self.port),
-            &format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_ports[0]),
+            &format!("--secure-port={port}"),
+            &format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
             &format!("--api-audiences={ISSUER}"),
         ]);
         if !self.options.flags.iter().any(|flag| flag.starts_with("--service-account-issuer")) {
@@ -156,18 +188,20 @@ impl ControlPlane {
         if self.options.audit {
             command.args([
                 "--audit-policy-file=audit.json",
-                "--audit-log-path=audit.log",
+                &flag("audit-log-path", audit_file),
                 "--audit-log-maxsize=10000",
             ]);
         }
         let mut server = Process::spawn(command.args(&self.options.flags));
+        let api = Api::new(&url(port), &self.authority.pem(), &self.admin_token);
+        let api = if port == self.port { &self.api } else { &api };
         wait::until("kube-apiserver to be ready", || {
             assert!(!server.has_exited(), "kube-apiserver exited");
             ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"]
                 .iter()
-                .all(|path| self.api.request("GET", path, &Value::Null).0 == 200)
+                .all(|path| api.request("GET", path, &Value::Null).0 == 200)
         });
-        *self.api_server.lock() = Some(server);
+        server
     }
 
     pub fn stop_api_server(&self) {
@@ -177,6 +211,13 @@ impl ControlPlane {
     /// Stops everything, and keeps a copy of etcd's data for `restore`.
     pub fn save(&self) {
         self.copy_data("etcd", "saved");
+    }
+
+    /// The same, and starts everything again.
+    pub fn snapshot(&self) {
+        self.save();
+        self.start_etcd();
+        self.start_api_server();
     }
 
     /// Starts everything anew on the saved data.
@@ -281,7 +322,7 @@ impl ControlPlane {
     }
 
     pub fn audit_from_now(&self) -> AuditLog {
-        AuditLog::from_now(self.path("audit.log"))
+        AuditLog::from_now(self.directory.path())
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

@@ -15,24 +15,30 @@ use std::{
 
 use chrono::{DateTime, Utc};
 pub use operations::{Operation, operations, unsettled};
+use parking_lot::RwLock;
 
 use crate::{
     ControlPlane, Controller,
     api::{EVENTS, NAMESPACES},
+    control_plane::SecondServer,
     controller::{QUICK_CLEANER, QUICK_LEASE, assert_no_credential},
     objects::{days_ago, named, track_since},
-    proxy::Proxy,
+    proxy::{Fault, Proxy, Rule},
     wait,
 };
 
 const OPERATIONS: usize = 40;
 
-/// Two replicas behind a fault proxy, on an audited control plane.
+/// Two replicas behind a fault proxy, which spreads their connections over two audited API servers.
 pub struct Rig<'a> {
     plane: &'a ControlPlane,
     pub replicas: [Controller; 2],
     proxy: Proxy,
+    second: SecondServer,
+    _balancing: Rule,
     resumptions: Vec<DateTime<Utc>>,
+    /// When etcd was saved in this round, and when it was restored.
+    rollback: Vec<DateTime<Utc>>,
     /// Off when the replicas' memory is being followed.
     pub crashes: bool,
 }
@@ -54,8 +60,11 @@ impl Drop for SeedOnFailure {
 impl<'a> Rig<'a> {
     pub fn start(plane: &'a ControlPlane) -> Self {
         track_since(&plane.api, &days_ago(1000));
-        let proxy = Proxy::start(plane);
+        let (proxy, second) = (Proxy::start(plane), plane.second_server());
         Self {
+            _balancing: proxy.on(|call| call.connection % 3 == 0, Fault::Divert(second.port)),
+            second,
+            rollback: Vec::new(),
             replicas: [(); 2].map(|()| replica(plane, &proxy).ready()),
             plane,
             proxy,
@@ -70,12 +79,15 @@ impl<'a> Rig<'a> {
         let (plane, audit) = (self.plane, self.plane.audit_from_now());
         let namespaces =
             Vec::from_iter((0..histories).map(|index| format!("history-{seed}-{index}")));
-        let finished = AtomicBool::new(false);
+        namespaces
+            .iter()
+            .for_each(|namespace| drop(plane.api.create(NAMESPACES, "", &named(namespace))));
+        let (finished, outage) = (AtomicBool::new(false), &RwLock::new(()));
         thread::scope(|scope| {
-            scope.spawn(|| self.disturb(seed, &finished));
+            scope.spawn(|| self.disturb(seed, &finished, outage));
             let users = namespaces.iter().zip(0..).map(|(namespace, index)| {
                 scope.spawn(move || {
-                    act(plane, namespace, seed.wrapping_mul(1000).wrapping_add(index))
+                    act(plane, namespace, seed.wrapping_mul(1000).wrapping_add(index), outage)
                 })
             });
             let outcomes =
@@ -96,7 +108,11 @@ impl<'a> Rig<'a> {
             });
         }
         self.await_silence(&namespaces);
-        invariants::check(&audit.entries(), &namespaces, &std::mem::take(&mut self.resumptions));
+        for timeline in invariants::timelines(audit.entries(), &std::mem::take(&mut self.rollback))
+        {
+            invariants::check(&timeline, &namespaces, &self.resumptions);
+        }
+        self.resumptions.clear();
         for namespace in &namespaces {
             invariants::check_tokens(plane, namespace);
             assert_no_credential(&format!("{:?}", plane.api.list(EVENTS, namespace, "")));
@@ -126,11 +142,13 @@ fn replica(plane: &ControlPlane, proxy: &Proxy) -> Controller {
     Controller::launch(plane, proxy.port, &[&QUICK_LEASE[..], &QUICK_CLEANER, &["-v=2"]].concat())
 }
 
-fn act(plane: &ControlPlane, namespace: &str, seed: u64) {
-    plane.api.create(NAMESPACES, "", &named(namespace));
+/// Users wait while `outage` is locked.
+fn act(plane: &ControlPlane, namespace: &str, seed: u64, outage: &RwLock<()>) {
     let mut rng = fastrand::Rng::with_seed(seed);
     for operation in operations(seed, OPERATIONS) {
+        let served = outage.read();
         operation.apply(&plane.api, namespace);
+        drop(served);
         // Bursts race the controller, and pauses let it catch up.
         thread::sleep(Duration::from_millis(if rng.bool() { 0 } else { rng.u64(..300) }));
     }

@@ -12,9 +12,11 @@ pub mod objects;
 pub mod pki;
 pub mod process;
 pub mod proxy;
+pub mod relay;
 pub mod stock;
 pub mod tools;
 pub mod wait;
+pub mod webhook;
 pub mod wire;
 
 pub use api::{Api, Kind};

@@ -36,6 +36,46 @@ pub fn token_secret(name: &str, account: &str) -> Value {
     })
 }
 
+/// A Secret whose token has a claim of 740 kB.
+pub fn huge_claim(index: usize) -> Value {
+    let claim = |name: &str| format!("kubernetes.io/serviceaccount/{name}");
+    let token = unsigned_token(&json!({
+        "iss": "kubernetes/serviceaccount",
+        "sub": "system:serviceaccount:n:a",
+        claim("namespace"): "n",
+        claim("secret.name"): "x".repeat(740_000),
+        claim("service-account.name"): "a",
+        claim("service-account.uid"): "1",
+    }));
+    merged(
+        token_secret(&format!("s{index}"), "default"),
+        json!({ "data": { "token": encode(token) } }),
+    )
+}
+
+/// It lists 50,000 Secrets.
+pub fn huge_account(index: usize) -> Value {
+    let names = Vec::from_iter((0..50_000).map(|name| format!("{name:05x}")));
+    account(&format!("a{index}"), &Vec::from_iter(names.iter().map(String::as_str)))
+}
+
+/// 1.2 MB, for the account `late`.
+pub fn huge_empty_secret(index: usize) -> Value {
+    let secret = merged(
+        token_secret(&format!("s{index}"), "late"),
+        annotated(json!({ "large": "x".repeat(200_000) })),
+    );
+    merged(secret, json!({ "data": { "large": encode("x".repeat(1_000_000)) } }))
+}
+
+fn unsigned_token(claims: &Value) -> String {
+    format!(
+        "{}.{}.AAAA",
+        BASE64URL.encode(r#"{"alg":"RS256"}"#),
+        BASE64URL.encode(claims.to_string())
+    )
+}
+
 pub fn pod(name: &str, spec: Value) -> Value {
     let containers = json!({ "containers": [{ "name": "main", "image": "none" }] });
     json!({ "metadata": { "name": name }, "spec": merged(containers, spec) })

@@ -1,8 +1,11 @@
 //! Certificates and signing keys, made afresh for each run.
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64URL};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SignatureAlgorithm,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    SignatureAlgorithm, SigningKey as _,
 };
+use serde_json::Value;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -77,6 +80,16 @@ impl SigningKey {
             "-in",
             "key",
         ]))
+    }
+
+    /// A token, for an RSA key.
+    pub fn sign(&self, header: &Value, claims: &Value) -> String {
+        let message = [header, claims].map(|part| BASE64URL.encode(part.to_string())).join(".");
+        let pair = KeyPair::from_pem(&self.private).expect("our own key");
+        format!(
+            "{message}.{}",
+            BASE64URL.encode(pair.sign(message.as_bytes()).expect("a signature"))
+        )
     }
 
     fn generate(algorithm: &'static SignatureAlgorithm) -> Self {

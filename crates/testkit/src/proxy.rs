@@ -2,7 +2,6 @@
 //!
 //! Faults follow from the requests that it observes, so the product needs no test hooks.
 
-mod delay;
 mod rules;
 
 use std::{
@@ -14,21 +13,21 @@ use std::{
 };
 
 use bytes::Bytes;
-pub use delay::DelayLine;
 use futures::stream;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use rules::Shared;
 pub use rules::{Call, Fault, Rule};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{ControlPlane, process::free_port};
+use crate::{ControlPlane, pki::Authority, process::free_port};
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 type Reply = Response<UnsyncBoxBody<Bytes, Failure>>;
 
 /// The last two fields of the envelope around a watch event's object, which are always empty.
@@ -43,6 +42,8 @@ pub struct Proxy {
 struct State {
     ca: reqwest::Certificate,
     upstream_port: u16,
+    tls: Mutex<TlsAcceptor>,
+    connections: AtomicUsize,
     rules: watch::Sender<Vec<Arc<Shared>>>,
     black_holes: watch::Sender<()>,
 }
@@ -55,6 +56,8 @@ impl Proxy {
         let state = Arc::new(State {
             ca,
             upstream_port: plane.port,
+            tls: Mutex::new(acceptor(&plane.authority).expect("a TLS identity")),
+            connections: AtomicUsize::new(0),
             rules: watch::Sender::default(),
             black_holes: watch::Sender::default(),
         });
@@ -63,7 +66,7 @@ impl Proxy {
         let (runtime, port) = (runtime.expect("a runtime"), free_port());
         let listener =
             runtime.block_on(TcpListener::bind(("127.0.0.1", port))).expect("a free port");
-        runtime.spawn(accept(listener, acceptor(plane).expect("a TLS identity"), state.clone()));
+        runtime.spawn(accept(listener, state.clone()));
         Self { port, state, _runtime: runtime }
     }
 
@@ -102,14 +105,24 @@ impl Proxy {
         self.on(move |call| matches(call) && seen.fetch_add(1, Ordering::Relaxed) + 1 == nth, fault)
     }
 
+    /// Shows new connections a certificate from another CA.
+    pub fn present(&self, authority: &Authority) {
+        *self.state.tls.lock() = acceptor(authority).expect("a TLS identity");
+    }
+
+    /// How many have been opened so far.
+    pub fn connections(&self) -> usize {
+        self.state.connections.load(Ordering::Relaxed)
+    }
+
     /// Leaves the open connections open, but never reads or writes them again. New ones work.
     pub fn black_hole_connections(&self) {
         self.state.black_holes.send_replace(());
     }
 }
 
-fn acceptor(plane: &ControlPlane) -> Result<TlsAcceptor, Failure> {
-    let identity = plane.authority.issue("proxy");
+pub(crate) fn acceptor(authority: &Authority) -> Result<TlsAcceptor, Failure> {
+    let identity = authority.issue("proxy");
     let mut tls = rustls::ServerConfig::builder_with_provider(
         rustls::crypto::aws_lc_rs::default_provider().into(),
     )
@@ -123,10 +136,11 @@ fn acceptor(plane: &ControlPlane) -> Result<TlsAcceptor, Failure> {
     Ok(Arc::new(tls).into())
 }
 
-async fn accept(listener: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
+async fn accept(listener: TcpListener, state: Arc<State>) {
     while let Ok((stream, _)) = listener.accept().await {
         let (tls, state, mut black_hole) =
-            (tls.clone(), state.clone(), state.black_holes.subscribe());
+            (state.tls.lock().clone(), state.clone(), state.black_holes.subscribe());
+        let connection = state.connections.fetch_add(1, Ordering::Relaxed);
         tokio::spawn(async move {
             let serve = async {
                 stream.set_nodelay(true)?;
@@ -136,8 +150,9 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
                     .tls_certs_only([state.ca.clone()])
                     .no_proxy()
                     .build()?;
-                let service =
-                    service_fn(move |request| state.clone().answer(upstream.clone(), request));
+                let service = service_fn(move |request| {
+                    state.clone().answer(upstream.clone(), connection, request)
+                });
                 Ok::<_, Failure>(
                     http2::Builder::new(TokioExecutor::new())
                         .serve_connection(stream, service)
@@ -164,19 +179,23 @@ impl State {
     async fn answer(
         self: Arc<Self>,
         upstream: reqwest::Client,
+        connection: usize,
         request: Request<Incoming>,
     ) -> Result<Reply, Failure> {
-        let call = Call::of(request.method().as_str(), request.uri());
+        let call = Call::of(request.method().as_str(), request.uri(), connection);
         let (head, body) = request.into_parts();
-        let url = format!(
-            "https://127.0.0.1:{}{}",
-            self.upstream_port,
-            head.uri.path_and_query().ok_or("no path")?
-        );
+        let diversion = self.rule(&call, |fault| matches!(fault, Fault::Divert(_)));
+        let port = match diversion.as_deref().inspect(|rule| rule.hit()) {
+            Some(Shared { fault: Fault::Divert(port), .. }) => *port,
+            _ => self.upstream_port,
+        };
+        let url =
+            format!("https://127.0.0.1:{port}{}", head.uri.path_and_query().ok_or("no path")?);
         let body = body.collect().await?.to_bytes();
         let forward = upstream.request(head.method, url).headers(head.headers).body(body);
 
-        let Some(rule) = self.rule(&call, |fault| !matches!(fault, Fault::Lag | Fault::Evict))
+        let Some(rule) = self
+            .rule(&call, |fault| !matches!(fault, Fault::Lag | Fault::Evict | Fault::Divert(_)))
         else {
             return Ok(self.relay(call, forward.send().await?));
         };

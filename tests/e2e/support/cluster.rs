@@ -34,6 +34,13 @@ impl Cluster {
         Self { plane: Some(start(options)), namespaces: Mutex::default(), reusable: false }
     }
 
+    /// A new one, for objects too large to log.
+    pub fn unaudited() -> Self {
+        let plane = ControlPlane::start(Options::default());
+        plane.install_rbac(&RBAC);
+        Self { plane: Some(plane), namespaces: Mutex::default(), reusable: false }
+    }
+
     /// A new one that has never heard of sa-controller-manager.
     pub fn bare() -> Self {
         let plane = ControlPlane::start(Options { audit: true, ..Options::default() });

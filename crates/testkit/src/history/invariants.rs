@@ -25,6 +25,15 @@ struct Log<'a> {
     versions: HashMap<(String, String), Value>,
 }
 
+/// What led up to a restore, and what the cluster remembers after it. `rollback` is empty, or has
+/// the times of the snapshot and of the restore.
+pub(super) fn timelines(entries: Vec<Entry>, rollback: &[DateTime<Utc>]) -> Vec<Vec<Entry>> {
+    let [saved, restored] = *rollback else { return vec![entries] };
+    let lost = entries.iter().filter(|entry| began(entry) < restored).cloned().collect();
+    let kept = entries.into_iter().filter(|entry| !(saved..restored).contains(&began(entry)));
+    vec![lost, kept.collect()]
+}
+
 /// `resumptions` are the times at which a paused replica went on.
 pub(super) fn check(entries: &[Entry], namespaces: &[String], resumptions: &[DateTime<Utc>]) {
     for namespace in namespaces {
@@ -123,6 +132,7 @@ impl Log<'_> {
             "/data/ca.crt",
             "/data/namespace",
             "/metadata/annotations/kubernetes.io~1service-account.uid",
+            "/metadata/annotations/sa-controller-manager~1restored",
         ];
         assert_eq!(
             without(before, &ours),

@@ -16,10 +16,12 @@ pub struct Call {
     pub resource: String,
     pub namespace: String,
     pub name: String,
+    /// Connections to the proxy are numbered from 0, as they open.
+    pub connection: usize,
 }
 
 impl Call {
-    pub(super) fn of(method: &str, uri: &http::Uri) -> Self {
+    pub(super) fn of(method: &str, uri: &http::Uri, connection: usize) -> Self {
         let segments: Vec<_> = uri
             .path()
             .split('/')
@@ -39,7 +41,7 @@ impl Call {
             "DELETE" => "delete",
             _ => "update",
         };
-        Self { verb, resource, namespace: namespace.into(), name }
+        Self { verb, resource, namespace: namespace.into(), name, connection }
     }
 
     pub fn is(&self, verb: &str, resource: &str) -> bool {
@@ -61,6 +63,8 @@ pub enum Fault {
     Reply(u16, String),
     /// Answer it with what `Api::protobuf` got from the API server earlier.
     Replay(Vec<u8>),
+    /// Forward it to the API server on this port instead. Other faults apply as well.
+    Divert(u16),
     /// Forward it only once the rule is dropped.
     Hold,
     /// Forward it, and keep the reply back until the rule is dropped.

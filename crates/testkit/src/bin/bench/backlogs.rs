@@ -8,7 +8,7 @@ use sa_testkit::{
     control_plane::flag,
     objects::*,
     process::Process,
-    proxy::DelayLine,
+    relay::Relay,
     stock,
 };
 
@@ -164,7 +164,7 @@ pub fn variants(report: &Report) {
         "service-account-private-key-file",
         fixture.new_file(&fixture.options.other_keys[0].private),
     );
-    let (ecdsa, far) = ([&*ecdsa], DelayLine::start(fixture.port, Duration::from_micros(2500)));
+    let (ecdsa, far) = ([&*ecdsa], Relay::start(fixture.port, Duration::from_micros(2500)));
     for who in report.turns(BOTH) {
         let plane = fixture.fresh();
         fill(

@@ -12,6 +12,7 @@ mod recovery;
 mod report;
 mod scale;
 mod signer;
+mod tenants;
 mod trial;
 
 use std::path::PathBuf;
@@ -21,7 +22,7 @@ use report::Report;
 
 type Scenario = fn(&Report);
 
-const SCENARIOS: [(&str, Scenario); 11] = [
+const SCENARIOS: [(&str, Scenario); 12] = [
     ("tokens", backlogs::tokens),
     ("latency", latency::one_at_a_time),
     ("namespaces", backlogs::namespaces),
@@ -31,6 +32,7 @@ const SCENARIOS: [(&str, Scenario); 11] = [
     ("cleaner", large::cleaner),
     ("failover", recovery::failover),
     ("recovery", recovery::faults),
+    ("tenants", tenants::troublesome),
     ("signer", signer::token_requests),
     ("scale", scale::ten_times),
 ];

@@ -14,6 +14,7 @@ use sa_testkit::{
     pki::{Authority, SigningKey},
     process::Signal,
     proxy::{Call, Fault, Proxy},
+    relay::Relay,
     wait,
 };
 
@@ -98,11 +99,13 @@ pub fn failover(report: &Report) {
 
 pub fn faults(report: &Report) {
     type Trial = (&'static str, f64, fn(&ControlPlane) -> Duration);
-    let trials: [Trial; 4] = [
+    let trials: [Trial; 6] = [
         ("Writes denied for 20 s: from then to a fill, s", 10., denial),
         ("Connections black-holed: from then to a fill, s", 10., black_hole),
         ("Key and CA files replaced: until both are in use, s", 10., reload),
         ("API server away for 30 s: from its readiness to a fill, s", 5., outage),
+        ("etcd restored behind a balancer: from the server's readiness to a fill, s", 10., restore),
+        ("The work's API server loses etcd: from then to a fill, s", 15., sick_server),
     ];
     side_by_side(
         Vec::from_iter(trials.into_iter().flat_map(|trial| vec![trial; report.runs])),
@@ -157,11 +160,37 @@ fn outage(plane: &ControlPlane) -> Duration {
     })
 }
 
+fn restore(plane: &ControlPlane) -> Duration {
+    let balancer = Relay::start(plane.port, Duration::ZERO);
+    let _controller = Controller::launch(plane, balancer.port, &[]).ready();
+    prepared(plane);
+    plane.snapshot();
+    (0..100).for_each(|_| drop(fill(plane)));
+    plane.stop_api_server();
+    thread::sleep(Duration::from_secs(20));
+    plane.restore();
+    timed(|| {
+        plane.api.create(SECRETS, "default", &token_secret("after", "default"));
+        plane.api.token("default", "after");
+    })
+}
+
+/// The leader reaches no other server, so the standby has to take over.
+fn sick_server(plane: &ControlPlane) -> Duration {
+    let (proxy, sick) = (Proxy::start(plane), plane.second_server());
+    let _pinned = proxy.on(|call| call.resource != "leases", Fault::Divert(sick.port));
+    let _leader = Controller::launch(plane, proxy.port, &[]).ready().leading();
+    let _standby = Controller::start(plane, &[]);
+    prepared(plane);
+    let _stalled = sick.etcd_link.stall();
+    timed(|| drop(fill(plane)))
+}
+
 fn reload(plane: &ControlPlane) -> Duration {
     let (key, ca, new_ca) = (
         plane.new_file(&plane.key.private),
         plane.new_file(plane.authority.pem()),
-        Authority::generate().pem(),
+        plane.authority.pem() + &Authority::generate().pem(),
     );
     let _controller = Controller::start(
         plane,
