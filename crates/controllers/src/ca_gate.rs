@@ -3,14 +3,17 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
+use sa_cluster::{
+    api,
+    facts::{ConfigMap, Secret},
+};
 use sa_jwt::CaBundle;
-use sa_runtime::{Error, Key, connection::Connection, throttle::Throttle};
+use sa_runtime::{Error, Key, cache::AnyCache, connection::Connection, throttle::Throttle};
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    Controller, api,
+    ROOT_CA, TOKENS,
     context::Context,
-    facts::ca_in,
     metrics::{CA_HELD, PLAIN},
 };
 
@@ -51,8 +54,9 @@ impl CaGate {
         let (mut given, held) = (self.given.clone(), CA_HELD.with_label_values(PLAIN));
         let complaints = Throttle::new(Duration::from_secs(30), 1);
         loop {
+            let is_held = held.get() == 1;
             let candidate = given.borrow_and_update().clone();
-            let (bundle, recheck) = match self.judge(context, candidate.as_deref()).await {
+            let (bundle, recheck) = match self.judge(context, candidate.as_deref(), is_held).await {
                 Ok(Verdict::Publish) => (candidate, false),
                 Ok(Verdict::Hold(bundle)) => (bundle, true),
                 Err(error) => {
@@ -63,7 +67,7 @@ impl CaGate {
                     continue;
                 }
             };
-            if recheck && held.get() == 0 {
+            if recheck && !is_held {
                 tracing::error!(
                     "holding back the CA: it does not verify the API server, and the published one \
                      does; put both in the file, or set --allow-unverified-root-ca"
@@ -81,25 +85,36 @@ impl CaGate {
         }
     }
 
-    async fn judge(&self, context: &Context, given: Option<&CaBundle>) -> Result<Verdict, Error> {
+    async fn judge(
+        &self,
+        context: &Context,
+        given: Option<&CaBundle>,
+        is_held: bool,
+    ) -> Result<Verdict, Error> {
         if given.is_none() || context.settings.allow_unverified_ca || self.verifies(given).await? {
             return Ok(Verdict::Publish);
         }
-        if self.verifies(self.in_use().as_deref()).await? {
+        // What is held stays held, even if the server's own certificate goes bad.
+        if is_held || self.verifies(self.in_use().as_deref()).await? {
             return Ok(Verdict::Hold(self.in_use()));
         }
         // Tenants can edit their own copies, so only kube-system's is ever handed on.
-        if context.settings.controllers.has(Controller::RootCa) {
-            let key = Key::new("kube-system", api::ROOT_CA);
-            if let Some(stored) = context.client.get(api::CONFIG_MAPS, &key).await? {
-                let published = ca_in(&stored);
-                if self.verifies(published.as_ref()).await? {
-                    return Ok(Verdict::Hold(published.map(Arc::new)));
-                }
-            }
+        let key = Key::new("kube-system", api::ROOT_CA);
+        if context.settings.controllers.has(&ROOT_CA)
+            && let Some(stored) = context.client.get::<ConfigMap>(api::CONFIG_MAPS, &key).await?
+        {
+            let published =
+                stored.data.get("ca.crt").and_then(|ca| CaBundle::parse(ca.as_bytes()).ok());
+            let works = self.verifies(published.as_ref()).await?;
+            return Ok(if works {
+                Verdict::Hold(published.map(Arc::new))
+            } else {
+                Verdict::Publish
+            });
         }
-        let in_secrets = self.verifies(commonest_in_secrets(context).await?.as_ref()).await?;
-        Ok(if in_secrets { Verdict::Hold(None) } else { Verdict::Publish })
+        let works = self.in_use().is_none()
+            && self.verifies(commonest_in_secrets(context).await?.as_ref()).await?;
+        Ok(if works { Verdict::Hold(None) } else { Verdict::Publish })
     }
 
     async fn verifies(&self, bundle: Option<&CaBundle>) -> Result<bool, Error> {
@@ -111,7 +126,7 @@ impl CaGate {
 }
 
 async fn commonest_in_secrets(context: &Context) -> Result<Option<CaBundle>, Error> {
-    if !context.settings.controllers.has(Controller::Tokens) {
+    if !context.settings.controllers.has(&TOKENS) {
         return Ok(None);
     }
     context.caches.secrets.synced().await;
@@ -122,5 +137,6 @@ async fn commonest_in_secrets(context: &Context) -> Result<Option<CaBundle>, Err
         }
     }
     let Some((_, key)) = holders.into_values().max() else { return Ok(None) };
-    Ok(context.client.get(api::SECRETS, &key).await?.and_then(|stored| ca_in(&stored)))
+    let stored = context.client.get::<Secret>(api::SECRETS, &key).await?;
+    Ok(stored.and_then(|stored| CaBundle::parse(stored.value("ca.crt")).ok()))
 }

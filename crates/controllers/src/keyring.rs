@@ -3,7 +3,7 @@
 //! A token is never re-signed unasked, so one signed with an untrusted key would stay dead. Only
 //! a process that has never been allowed to ask signs with a key on faith.
 
-mod standing;
+mod trust;
 
 use std::{
     convert::Infallible,
@@ -11,19 +11,17 @@ use std::{
     time::Duration,
 };
 
+use sa_cluster::signing::{KeyHandle, KeySource, Trust};
 use sa_jwt::{LegacyClaims, Token};
 use sa_policy::Reason;
 use sa_runtime::{Error, client::Client};
-use standing::Standing;
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
 };
+use trust::TrustRecord;
 
-use crate::{
-    metrics::{KEY_TRUST, PLAIN, SIGNER_UP},
-    signing::{KeyHandle, KeySource, Trust},
-};
+use crate::metrics::{KEY_TRUST, PLAIN, SIGNER_UP};
 
 const RECHECK_SETTLED: Duration = Duration::from_secs(15);
 const RECHECK_IN_DOUBT: Duration = Duration::from_secs(2);
@@ -31,13 +29,13 @@ const RECHECK_IN_DOUBT: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
-pub enum Signer {
+pub enum SigningState {
     Unchecked,
     Held(Reason),
     Ready(KeyHandle),
 }
 
-impl Signer {
+impl SigningState {
     pub fn key_id(&self) -> Option<&str> {
         match self {
             Self::Ready(key) => Some(key.id()),
@@ -55,16 +53,19 @@ impl Signer {
 }
 
 pub(crate) struct Keyring {
-    pub signer: watch::Sender<Signer>,
+    pub state: watch::Sender<SigningState>,
+    /// `None` in a dry run.
+    source: Option<KeySource>,
     signed_since_review: AtomicBool,
     has_had_answer: AtomicBool,
     failed: Notify,
 }
 
 impl Keyring {
-    pub fn new() -> Self {
+    pub fn new(source: Option<KeySource>) -> Self {
         Self {
-            signer: watch::Sender::new(Signer::Unchecked),
+            source,
+            state: watch::Sender::new(SigningState::Unchecked),
             signed_since_review: AtomicBool::new(false),
             has_had_answer: AtomicBool::new(false),
             failed: Notify::new(),
@@ -77,26 +78,22 @@ impl Keyring {
     }
 
     /// Reviews the source's key for ever, and calls `on_change` when the outcome changes.
-    pub async fn run(
-        &self,
-        client: &Client,
-        mut source: KeySource,
-        on_change: impl Fn(),
-    ) -> Infallible {
+    pub async fn run(&self, client: &Client, on_change: impl Fn()) -> Infallible {
+        let Some(mut source) = self.source.clone() else { return std::future::pending().await };
         // Newest first. An older key stays only while no newer one can sign.
-        let mut keys: Vec<Standing> = Vec::new();
+        let mut keys: Vec<TrustRecord> = Vec::new();
         loop {
             let current = source.current().await;
             SIGNER_UP.with_label_values(PLAIN).set(current.is_ok().into());
-            let signer = match &current {
+            let state = match &current {
                 Ok(newest) => self.review(client, &mut keys, newest).await,
-                Err(_) => Signer::Held(Reason::SignerUnavailable),
+                Err(_) => SigningState::Held(Reason::SignerUnavailable),
             };
-            if !self.signer.borrow().same_as(&signer) {
+            if !self.state.borrow().same_as(&state) {
                 if let Err(error) = &current {
                     tracing::error!(reason = %Reason::SignerUnavailable, err = %error, "token Secrets must wait");
                 }
-                self.signer.send_replace(signer);
+                self.state.send_replace(state);
                 on_change();
             }
             let settled = current.is_ok() && keys[0].is_settled();
@@ -112,19 +109,19 @@ impl Keyring {
     async fn review(
         &self,
         client: &Client,
-        keys: &mut Vec<Standing>,
+        keys: &mut Vec<TrustRecord>,
         newest: &KeyHandle,
-    ) -> Signer {
-        let known = keys.iter().position(|standing| standing.key.id() == newest.id());
-        let standing = known.map_or_else(|| Standing::new(newest.clone()), |at| keys.remove(at));
+    ) -> SigningState {
+        let known = keys.iter().position(|record| record.key.id() == newest.id());
+        let record = known.map_or_else(|| TrustRecord::new(newest.clone()), |at| keys.remove(at));
         // A signer cannot be asked for an earlier key.
         keys.retain(|older| older.can_sign() && matches!(older.key, KeyHandle::File(_)));
-        keys.insert(0, standing);
+        keys.insert(0, record);
 
         let in_use = self.signed_since_review.swap(false, Ordering::Relaxed);
-        for standing in keys.iter_mut() {
-            standing.review(client, in_use, !self.has_had_answer.load(Ordering::Relaxed)).await;
-            let answered = matches!(standing.trust, Some(Trust::Trusted | Trust::Untrusted));
+        for record in keys.iter_mut() {
+            record.review(client, in_use, !self.has_had_answer.load(Ordering::Relaxed)).await;
+            let answered = matches!(record.trust, Some(Trust::Trusted | Trust::Untrusted));
             self.has_had_answer.fetch_or(answered, Ordering::Relaxed);
         }
         keys.truncate(if keys[0].can_sign() { 1 } else { 2 });
@@ -137,11 +134,11 @@ impl Keyring {
                 .with_label_values(&[label])
                 .set((state == keys[0].trust.unwrap_or(Trust::Unknown)).into());
         }
-        match keys.iter().find(|standing| standing.can_sign()) {
-            Some(standing) => Signer::Ready(standing.key.clone()),
-            None if keys[0].trust.is_some() => Signer::Held(Reason::KeyUntrusted),
-            None if keys[0].is_unanswered() => Signer::Held(Reason::Unverified),
-            None => Signer::Unchecked,
+        match keys.iter().find(|record| record.can_sign()) {
+            Some(record) => SigningState::Ready(record.key.clone()),
+            None if keys[0].trust.is_some() => SigningState::Held(Reason::KeyUntrusted),
+            None if keys[0].is_unanswered() => SigningState::Held(Reason::Unverified),
+            None => SigningState::Unchecked,
         }
     }
 }

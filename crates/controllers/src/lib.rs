@@ -1,42 +1,31 @@
-//! The five ServiceAccount controllers.
+//! The controllers, and their one writer.
 //!
-//! Watches shrink objects to facts, reconcilers ask the policy for a verdict, and one writer carries
-//! it out. Every process watches; the reconcilers run only while it has the authority to write.
+//! Caches hold facts, reconcilers ask the policy for a verdict, and the writer carries it out. Every
+//! process fills its caches; the reconcilers run only while it has the authority to write.
 
-pub mod api;
 mod ca_gate;
-mod cleaner;
 mod context;
-mod default_account;
-pub mod facts;
-pub mod inspection;
-mod inventory;
+mod descriptor;
+mod history;
 mod keyring;
 mod manager;
 mod metrics;
 pub mod permissions;
-mod references;
-mod root_ca;
-mod selection;
-pub mod signing;
-pub mod survey;
-mod tokens;
-mod tracking;
-pub mod verifier;
+mod reconcilers;
+mod worker;
 mod writer;
 
 use std::time::Duration;
 
 use chrono::TimeDelta;
-pub use keyring::Signer;
+pub use descriptor::{Descriptor, Selection};
+pub use keyring::SigningState;
 pub use manager::{Credentials, Manager};
-pub use selection::{Controller, Selection};
-pub use writer::ca_writer;
+pub use reconcilers::{ALL, cleaner::CLEANER, root_ca::ROOT_CA, tokens::TOKENS};
 
 /// The field manager of our writes, and the source of our Events.
 pub const NAME: &str = "sa-controller-manager";
 
-#[derive(Clone, Debug)]
 pub struct Settings {
     pub controllers: Selection,
     pub dry_run: bool,

@@ -2,112 +2,95 @@
 
 use std::fmt;
 
-use sa_runtime::{
-    Error, Key, Resource,
-    client::{Client, Method, Request},
-    lease::LEASES,
+use k8s_openapi::api::authorization::v1::{
+    NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReview,
 };
-use serde_json::{Value, json};
+use kube::Api;
+use sa_cluster::api;
+use sa_runtime::{Error, Key, Kind, client::Client, lease::LEASES};
 
-use crate::{Controller, Settings, api};
+use crate::Settings;
 
-const ACCESS_REVIEWS: Resource =
-    Resource::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+/// Verbs with spaces between them, and what they are for. An empty namespace or name stands for any.
+pub(crate) enum Rule {
+    All(&'static str, Kind),
+    Only(&'static str, Kind, &'static str, &'static str),
+    Each(&'static str, &'static [Kind]),
+    ReadJwks,
+}
 
+#[derive(PartialEq)]
 pub struct Permission {
     verb: &'static str,
     /// `None` for the JWKS, which is no resource.
-    resource: Option<Resource>,
-    /// An empty part stands for any.
+    kind: Option<Kind>,
     scope: Key,
-    /// Without one that is optional, the controllers work but can explain or check less.
-    pub optional: bool,
 }
 
 pub fn needed(settings: &Settings, lease: Option<&Key>) -> Vec<Permission> {
-    use Controller::*;
-    let (any, root_ca, tracking) =
-        (Key::new("", ""), Key::new("", api::ROOT_CA), api::tracking_key());
-    let (anyone, in_lease) = (&Controller::ALL[..], lease.cloned().unwrap_or(any.clone()));
-    let mut table: Vec<(&[Controller], Resource, Key, &[&str])> = vec![
-        (&[DefaultAccounts, RootCa], api::NAMESPACES, any.clone(), &["list", "watch"]),
-        (&[DefaultAccounts, Tokens, Cleaner], api::ACCOUNTS, any.clone(), &["list", "watch"]),
-        (&[DefaultAccounts], api::ACCOUNTS, any.clone(), &["create"]),
-        (&[Tokens], api::ACCOUNTS, any.clone(), &["get", "update"]),
-        (&[Tokens], api::TOKEN_REVIEWS, any.clone(), &["create"]),
-        (
-            &[Tokens, Cleaner],
-            api::SECRETS,
-            any.clone(),
-            &["get", "list", "watch", "update", "delete"],
-        ),
-        (&[RootCa], api::CONFIG_MAPS, root_ca, &["get", "list", "watch", "update"]),
-        (&[RootCa], api::CONFIG_MAPS, any.clone(), &["create"]),
-        (&[Tracking, Cleaner], api::CONFIG_MAPS, tracking.clone(), &["get"]),
-        (&[Tracking], api::CONFIG_MAPS, tracking.clone(), &["list", "watch", "update"]),
-        (&[Tracking], api::CONFIG_MAPS, tracking.sibling(""), &["create"]),
-        (&[Tokens, Cleaner, RootCa], api::EVENTS, any.clone(), &["create"]),
-    ];
-    table.extend(
-        api::POD_SPEC_HOLDERS.map(|holder| (&[Cleaner][..], holder, any.clone(), &["list"][..])),
-    );
-    if lease.is_some() {
-        table.push((anyone, LEASES, in_lease.sibling(""), &["create"]));
-        table.push((anyone, LEASES, in_lease, &["get", "list", "watch", "update"]));
-    }
+    let rules = settings.controllers.0.iter().flat_map(|controller| controller.permissions);
+    let anywhere = |verbs, kind| (verbs, kind, Key::new("", ""));
+    let rules = rules.flat_map(|rule| match *rule {
+        Rule::All(verbs, kind) => vec![anywhere(verbs, Some(kind))],
+        Rule::Only(verbs, kind, namespace, name) => {
+            vec![(verbs, Some(kind), Key::new(namespace, name))]
+        }
+        Rule::Each(verbs, kinds) => kinds.iter().map(|kind| anywhere(verbs, Some(*kind))).collect(),
+        Rule::ReadJwks => vec![anywhere("get", None)],
+    });
+    let election = lease.into_iter().flat_map(|lease| {
+        [
+            ("create", Some(LEASES), lease.sibling("")),
+            ("get list watch update", Some(LEASES), lease.clone()),
+        ]
+    });
     let mut needed = Vec::new();
-    for (_, resource, scope, verbs) in
-        table.into_iter().filter(|(users, ..)| settings.controllers.has_any(users))
-    {
-        let optional = [api::EVENTS, api::TOKEN_REVIEWS].contains(&resource);
-        let verbs = verbs
-            .iter()
-            .filter(|verb| !settings.dry_run || ["get", "list", "watch"].contains(verb));
-        needed.extend(verbs.map(|verb| Permission {
-            verb,
-            resource: Some(resource),
-            scope: scope.clone(),
-            optional,
-        }));
-    }
-    if settings.controllers.has(Tokens) {
-        needed.push(Permission { verb: "get", resource: None, scope: any, optional: true });
+    for (verbs, kind, scope) in rules.chain(election) {
+        for verb in verbs
+            .split(' ')
+            .filter(|verb| !settings.dry_run || ["get", "list", "watch"].contains(verb))
+        {
+            let permission = Permission { verb, kind, scope: scope.clone() };
+            if !needed.contains(&permission) {
+                needed.push(permission);
+            }
+        }
     }
     needed
 }
 
 impl Permission {
+    /// Without such a one, the controllers work but can explain or check less.
+    pub fn is_optional(&self) -> bool {
+        self.kind.is_none_or(|kind| [api::EVENTS, api::TOKEN_REVIEWS].contains(&kind))
+    }
+
     pub async fn is_granted(&self, client: &Client) -> Result<bool, Error> {
-        let Self { verb, scope, .. } = self;
-        let spec = match self.resource {
-            None => json!({ "nonResourceAttributes": { "verb": verb, "path": api::JWKS_PATH } }),
-            Some(resource) => json!({ "resourceAttributes": {
-                "verb": verb,
-                "group": resource.group(),
-                "resource": resource.plural,
-                "namespace": scope.namespace(),
-                "name": scope.name(),
-            } }),
-        };
-        let reply = client
-            .call(Request::json(Method::POST, ACCESS_REVIEWS.path(""), &json!({ "spec": spec }))?)
-            .await?;
-        Ok(serde_json::from_slice::<Value>(&reply)?["status"]["allowed"] == true)
+        let (mut review, some) =
+            (SelfSubjectAccessReview::default(), |text: &str| Some(text.into()));
+        review.spec.resource_attributes = self.kind.map(|kind| ResourceAttributes {
+            verb: some(self.verb),
+            group: some(kind.group),
+            resource: some(kind.plural),
+            namespace: some(self.scope.namespace()),
+            name: some(self.scope.name()),
+            ..ResourceAttributes::default()
+        });
+        let jwks = NonResourceAttributes { verb: some(self.verb), path: some(api::JWKS_PATH) };
+        review.spec.non_resource_attributes = self.kind.is_none().then_some(jwks);
+        let reply = Api::all(client.kube()).create(&Default::default(), &review).await?;
+        Ok(reply.status.is_some_and(|status| status.allowed))
     }
 }
 
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}",
-            self.verb,
-            self.resource.map_or(api::JWKS_PATH, |resource| resource.plural)
-        )?;
-        let group = self.resource.map_or("", |resource| resource.group());
+        let (plural, group) =
+            self.kind.map_or((api::JWKS_PATH, ""), |kind| (kind.plural, kind.group));
+        write!(f, "{} {plural}", self.verb)?;
         let parts = [(".", group), ("/", self.scope.name()), (" in ", self.scope.namespace())];
         parts
-            .into_iter()
+            .iter()
             .filter(|(_, part)| !part.is_empty())
             .try_for_each(|(joint, part)| write!(f, "{joint}{part}"))
     }

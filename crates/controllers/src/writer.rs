@@ -1,32 +1,33 @@
 //! The only code that changes the cluster.
 //!
-//! It checks the lease last thing before each request, sends every change with preconditions, and
-//! accounts for what was done in the log and the metrics.
+//! Its client checks the lease last thing before each request. It sends every change with
+//! preconditions, and accounts for what was done in the log and the metrics.
 
 mod action;
 mod events;
 mod fights;
 
-use std::convert::Infallible;
+use std::{convert::Infallible, fmt::Debug};
 
 pub(crate) use action::Action;
-use bytes::Bytes;
 use events::Events;
-pub(crate) use events::Subject;
+pub(crate) use events::{Activity, Subject};
 use fights::Fights;
-pub use fights::ca_writer;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Resource,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+use sa_cluster::{api, facts::CaOwnership};
 use sa_policy::{Reason, Uid};
 use sa_runtime::{
-    Draft, Error, Key, Resource,
-    client::{Client, Method, Request},
-    lease::Authority,
-    object::{Meta, Object},
-    protobuf,
+    Error, Key, Kind,
+    client::Client,
+    object::Object,
+    slim::{MetaOnly, Slim},
 };
-use serde_json::json;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::RwLock;
-
-use crate::api;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -37,9 +38,8 @@ pub(crate) enum Outcome {
 }
 
 pub(crate) struct Writer {
-    client: Client,
-    authority: Authority,
-    dry_run: bool,
+    /// `None` in a dry run, which therefore has no means to write.
+    client: Option<Client>,
     /// Each write holds it shared, so holding it exclusively stops them all.
     gate: RwLock<()>,
     events: Events,
@@ -48,68 +48,76 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn new(client: Client, authority: Authority, dry_run: bool) -> Self {
+    pub fn new(client: Option<Client>) -> Self {
         Action::export_zeroes();
-        Self {
-            client,
-            authority,
-            dry_run,
-            gate: RwLock::new(()),
-            events: Events::new(),
-            fights: Fights::new(),
-        }
+        Self { client, gate: RwLock::new(()), events: Events::new(), fights: Fights::new() }
     }
 
     /// Succeeds too if someone else was quicker, or if the namespace is going away.
-    pub async fn create(
+    pub async fn create<K>(
         &self,
         action: Action,
-        resource: Resource,
         key: &Key,
         namespace_uid: &Uid,
-        object: &Draft,
-    ) -> Result<(), Error> {
-        if self.rehearses(action, key) {
-            return Ok(());
-        }
-        match self.send(Request::create(resource, key, object)).await {
+        mut object: K,
+    ) -> Result<(), Error>
+    where
+        K: k8s_openapi::Resource
+            + Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + Debug
+            + Serialize
+            + DeserializeOwned,
+    {
+        let Some(client) = self.client_for(action, key) else { return Ok(()) };
+        object.meta_mut().name = Some(key.name().into());
+        let api = Api::namespaced(client.kube(), key.namespace());
+        match self.send(api.create(&PostParams::default(), &object)).await {
             Ok(_) => {
                 action.record(key);
-                let subject = Subject { resource, key: key.clone(), uid: Uid::default() };
-                self.note_write(action, subject, namespace_uid, &[]);
+                let subject =
+                    Subject { kind: Kind::of::<K>(), key: key.clone(), uid: Uid::default() };
+                self.note_write(action, subject, namespace_uid, None);
             }
-            Err(error) if error.status().is_some_and(|status| status.reason == "AlreadyExists") => {
-            }
+            Err(error) if error.status().is_some_and(|status| status.is_already_exists()) => {}
             Err(error) if error.is_namespace_gone(key.namespace()) => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    /// `edited` is `stored`, which gave `read`, with changes. Its UID and resourceVersion are the preconditions.
-    pub async fn replace<F>(
+    /// `edited` is what gave `read`, with changes. Its UID and resourceVersion are the preconditions.
+    pub async fn replace<F, T: Slim + Serialize>(
         &self,
         action: Action,
-        resource: Resource,
-        (read, stored): (&Object<F>, &[u8]),
-        edited: &Draft,
+        kind: Kind,
+        read: &Object<F>,
+        edited: &T,
     ) -> Result<Outcome, Error> {
-        if self.rehearses(action, &read.key) {
-            return Ok(Outcome::Done(None));
+        let key = &read.key;
+        let Some(client) = self.client_for(action, key) else { return Ok(Outcome::Done(None)) };
+        let mut rival = None;
+        if matches!(action, Action::PublishCa | Action::UpdateSecret)
+            && self.fights.is_on(action, key, &read.uid)
+        {
+            let managers = client.get::<CaOwnership>(kind, key).await?.map(|found| found.managers);
+            rival = managers.into_iter().flatten().find(|manager| manager != crate::NAME);
         }
-        let request = Request::replace(resource, &read.key, edited);
-        let Some(reply) = self.send_conditional(request, resource, &read.key).await? else {
-            return Ok(Outcome::Stale);
+        let api = client.api(kind, key.namespace());
+        let stored = match self.send(api.replace(key.name(), &PostParams::default(), edited)).await
+        {
+            Err(error) if is_stale(&error, kind, key) => return Ok(Outcome::Stale),
+            reply => reply?,
         };
-        let version = Meta::of(&protobuf::unwrap(reply)?)?.resource_version;
-        self.note_write(action, Subject::new(resource, read), &read.uid, stored);
+        self.note_write(action, Subject::new(kind, read), &read.uid, rival);
+        let version = stored.metadata().version();
         if *version == *read.version {
             return Err(Error::Other(
                 "the update changed nothing; is an admission webhook undoing it?".into(),
             ));
         }
         read.mark_outdated();
-        action.record(&read.key);
+        action.record(key);
         Ok(Outcome::Done(version.parse().ok()))
     }
 
@@ -118,39 +126,35 @@ impl Writer {
         secret: &Object<F>,
         reason: Reason,
     ) -> Result<Outcome, Error> {
-        let key = &secret.key;
-        if self.rehearses(Action::DeleteToken(reason), key) {
-            return Ok(Outcome::Done(None));
-        }
-        let options =
-            json!({ "preconditions": { "uid": *secret.uid, "resourceVersion": *secret.version } });
-        let request = Request::json(Method::DELETE, api::SECRETS.object_path(key), &options)?;
-        let reply = self.send_conditional(request, api::SECRETS, key).await.inspect_err(|error| {
-            if matches!(error, Error::Unreachable { .. }) {
+        let (key, action) = (&secret.key, Action::DeleteToken(reason));
+        let Some(client) = self.client_for(action, key) else { return Ok(Outcome::Done(None)) };
+        let (uid, resource_version) = (Some((*secret.uid).into()), Some((*secret.version).into()));
+        let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
+        let api = client.api::<MetaOnly>(api::SECRETS, key.namespace());
+        match self.send(api.delete(key.name(), &params)).await {
+            Err(error) if is_stale(&error, api::SECRETS, key) => return Ok(Outcome::Stale),
+            Err(error) if error.is_unanswered() => {
                 let (namespace, name) = (key.namespace(), key.name());
                 tracing::info!(namespace, name, %reason, "got no reply to the deletion of a token Secret");
+                return Err(error);
             }
-        })?;
-        if reply.is_none() {
-            return Ok(Outcome::Stale);
+            reply => drop(reply?),
         }
         secret.mark_outdated();
-        Action::DeleteToken(reason).record(key);
-        let subject = Subject::new(api::SECRETS, secret);
-        self.note_write(Action::DeleteToken(reason), subject, &secret.uid, &[]);
+        action.record(key);
+        self.note_write(action, Subject::new(api::SECRETS, secret), &secret.uid, None);
         Ok(Outcome::Done(None))
     }
 
     /// Tells the object's owner of a surprise, in an Event. It never waits, and may drop it.
-    pub fn report(&self, subject: Subject, action: &'static str, reason: Reason, note: String) {
-        // These would tell of something that a dry run has not done.
-        if !(self.dry_run && ["Delete", "Mark", "Renew"].contains(&action)) {
-            self.events.push(subject, action, reason, note);
+    pub fn report(&self, subject: Subject, activity: Activity, reason: Reason, note: String) {
+        if self.client.is_some() || !activity.has_changed_the_object() {
+            self.events.push(subject, activity, reason, note);
         }
     }
 
     pub async fn send_events(&self) -> Infallible {
-        self.events.deliver((!self.dry_run).then_some(|request| self.send(request))).await
+        self.events.deliver(self.client.as_ref()).await
     }
 
     /// Lets the writes under way finish. None starts until the guard is dropped.
@@ -158,84 +162,57 @@ impl Writer {
         self.gate.write().await
     }
 
-    fn note_write(&self, action: Action, subject: Subject, uid: &Uid, replaced: &[u8]) {
-        let is_about_ca = matches!(action, Action::PublishCa | Action::UpdateSecret);
-        let rival = || ca_writer(replaced).filter(|_| is_about_ca);
+    fn note_write(&self, action: Action, subject: Subject, uid: &Uid, rival: Option<String>) {
         if let Some(note) = self.fights.wrote(action, &subject.key, uid, rival) {
-            self.report(subject, "Update", Reason::WriteFight, note);
+            self.report(subject, Activity::Update, Reason::WriteFight, note);
         }
     }
 
-    fn rehearses(&self, action: Action, key: &Key) -> bool {
-        if self.dry_run {
+    fn client_for(&self, action: Action, key: &Key) -> Option<&Client> {
+        if self.client.is_none() {
             action.rehearse(key);
         }
-        self.dry_run
+        self.client.as_ref()
     }
 
-    /// `None` if the preconditions no longer hold.
-    async fn send_conditional(
-        &self,
-        request: Request,
-        resource: Resource,
-        key: &Key,
-    ) -> Result<Option<Bytes>, Error> {
-        match self.send(request).await {
-            Err(error) if error.code() == Some(409) || error.proves_absent(resource, key) => {
-                Ok(None)
-            }
-            reply => reply.map(Some),
-        }
-    }
-
-    async fn send(&self, request: Request) -> Result<Bytes, Error> {
-        let (link, authority) = (self.client.link().clone(), self.authority.clone());
-        let (decided_in, dry_run) = (link.epoch(), self.dry_run);
-        let request = request.metadata_only().only_if(move || {
-            if dry_run || !authority.is_held() {
-                return Err(Error::NotLeader);
-            }
-            (link.epoch() == decided_in).then_some(()).ok_or(Error::Interrupted)
-        });
-        let turn = self.client.turn().await;
+    async fn send<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
         let _under_way = self.gate.read().await;
-        turn.call(request).await
+        Ok(request.await?)
     }
+}
+
+fn is_stale(error: &Error, kind: Kind, key: &Key) -> bool {
+    error.code() == Some(409) || error.proves_absent(kind, key)
 }
 
 impl Outcome {
     /// For a write that followed a live read: losing that race too is worth a backoff.
     pub fn or_retry(self) -> Result<(), Error> {
-        match self {
-            Self::Done(_) => Ok(()),
-            Self::Stale => Err(Error::Conflict),
-        }
+        (self != Self::Stale).then_some(()).ok_or(Error::Conflict)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use sa_runtime::connection::Source;
+    use k8s_openapi::api::core::v1::ServiceAccount;
+    use sa_runtime::{client::Options, connection::Source, lease::Authority};
 
     use super::*;
 
     /// The reconcilers stop with the lease too, so only a pause in the middle of one gets this far.
     #[tokio::test]
     async fn a_write_is_sent_only_while_the_lease_is_held() {
-        let (file, authority) = (tempfile::NamedTempFile::new().unwrap(), Authority::none());
-        let kubeconfig = json!({
-            "current-context": "c",
-            "contexts": [{ "name": "c", "context": { "cluster": "c" } }],
-            "clusters": [{ "name": "c", "cluster": { "server": "https://127.0.0.1:0", "insecure-skip-tls-verify": true } }],
-        });
-        std::fs::write(&file, kubeconfig.to_string()).unwrap();
-        let source = Source { kubeconfig: Some(file.path().into()), ..Source::default() };
-        let client = Client::new(&source.load().unwrap(), "test", None).unwrap();
-        let (writer, key) = (Writer::new(client, authority.clone(), false), Key::new("n", "a"));
-        let account = Draft::new(key.name(), Default::default());
-        let namespace = Uid::default();
+        let (kubeconfig, server) = (Some("/dev/null".into()), Some("http://127.0.0.1:0".into()));
+        let connection = Source { kubeconfig, server, ..Source::default() }.load().unwrap();
+        let (client, authority) =
+            (Client::new(&connection, Options::default()).unwrap(), Authority::none());
+        let (writer, key, namespace) = (
+            Writer::new(Some(client.for_writes(authority.clone()))),
+            Key::new("n", "a"),
+            Uid::default(),
+        );
         let write =
-            || writer.create(Action::CreateAccount, api::ACCOUNTS, &key, &namespace, &account);
+            || writer.create(Action::CreateAccount, &key, &namespace, ServiceAccount::default());
 
         authority.grant_unlimited();
         assert!(matches!(write().await, Err(Error::Unreachable { .. })));

@@ -40,16 +40,6 @@ pub enum Listing {
     TooLong,
 }
 
-impl Listing {
-    pub fn len(&self) -> usize {
-        if let Self::Names(hashes) = self { hashes.len() } else { usize::MAX }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
 impl Default for Listing {
     fn default() -> Self {
         Self::Names(Box::default())

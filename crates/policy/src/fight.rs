@@ -19,16 +19,23 @@ pub struct Reverts {
     last: Option<Time>,
     /// Our last write, unless it has been counted as undone.
     written: Option<Time>,
+    /// Its object needed work again straight after that.
+    unsettled: bool,
 }
 
 impl Reverts {
     pub fn record(&mut self, now: Time) {
         self.count = if self.is_recent(now) { self.count.saturating_add(1) } else { 1 };
-        (self.last, self.written) = (Some(now), None);
+        (self.last, self.written, self.unsettled) = (Some(now), None, false);
     }
 
     pub fn note_write(&mut self, now: Time) {
         self.written = Some(now);
+    }
+
+    /// Notes that the object needs some work, which may then wait long for a worker.
+    pub fn note_change(&mut self, now: Time) {
+        self.unsettled |= self.was_just_written(now);
     }
 
     /// Notes that the write is needed, which straight after the last one counts as a revert.
@@ -54,7 +61,8 @@ impl Reverts {
     }
 
     fn was_just_written(&self, now: Time) -> bool {
-        self.written.is_some_and(|written| now - written < SETTLED_AFTER)
+        let memory = if self.unsettled { FORGOTTEN_AFTER } else { SETTLED_AFTER };
+        self.written.is_some_and(|written| now - written < memory)
     }
 }
 
@@ -92,7 +100,8 @@ mod tests {
             let (mut reverts, mut now) = (Reverts::default(), Time::UNIX_EPOCH);
             for _ in 0..4 {
                 reverts.note_write(now);
-                now += gap;
+                reverts.note_change(now + gap);
+                now += TimeDelta::minutes(1);
                 (0..2).for_each(|_| reverts.note_due(now));
             }
             let pause = is_fight.then_some(now + TimeDelta::seconds(1));

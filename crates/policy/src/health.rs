@@ -72,16 +72,6 @@ impl<T> Found<T> {
     }
 }
 
-impl<T, E> Found<Result<T, E>> {
-    pub fn transpose(self) -> Result<Found<T>, E> {
-        match self {
-            Self::Is(found) => found.map(Found::Is),
-            Self::Missing => Ok(Found::Missing),
-            Self::Unknown => Ok(Found::Unknown),
-        }
-    }
-}
-
 impl<T> From<Option<T>> for Found<T> {
     fn from(found: Option<T>) -> Self {
         found.map_or(Self::Missing, Self::Is)
@@ -90,7 +80,7 @@ impl<T> From<Option<T>> for Found<T> {
 
 /// The Secret that a legacy token names, which is not always the one that it was found in.
 #[derive(Clone, Copy, Debug)]
-pub struct Home<'a> {
+pub struct NamedSecret<'a> {
     pub secret: &'a TokenSecret,
     pub holds_the_token: bool,
 }
@@ -111,19 +101,19 @@ pub struct BoundToken {
     pub objects: [Option<Found<Anchor>>; 2],
 }
 
-/// The state of the token in `secret`. `home` and `account` are those that the token names.
+/// The state of the token in `secret`. `named` and `account` are those that the token names.
 pub fn of_secret(
     secret: &TokenSecret,
     signature: Signature,
-    home: Found<Home<'_>>,
+    named: Found<NamedSecret<'_>>,
     account: Found<&Account>,
 ) -> Reason {
     match &secret.token {
         Token::Empty => Reason::Empty,
         Token::Malformed => Reason::Malformed,
         Token::OtherKind => Reason::Unverified,
-        Token::Own { account_uid } => of_legacy(account_uid, signature, home, account),
-        Token::Foreign(claims) => match of_legacy(&claims.account_uid, signature, home, account) {
+        Token::Own { account_uid } => of_legacy(account_uid, signature, named, account),
+        Token::Foreign(claims) => match of_legacy(&claims.account_uid, signature, named, account) {
             Reason::Valid => Reason::ForeignToken,
             other => other,
         },
@@ -133,7 +123,7 @@ pub fn of_secret(
 pub fn of_legacy(
     account_uid: &Uid,
     signature: Signature,
-    home: Found<Home<'_>>,
+    named: Found<NamedSecret<'_>>,
     account: Found<&Account>,
 ) -> Reason {
     let account = account.judge(Reason::AccountMissing, |account| match account {
@@ -141,12 +131,13 @@ pub fn of_legacy(
         _ if account.terminating => Reason::AccountTerminating,
         _ => Reason::Valid,
     });
-    let home = home.judge(Reason::Revoked, |Home { secret, holds_the_token }| match secret {
-        _ if !holds_the_token || secret.terminating => Reason::Revoked,
-        _ if secret.is_invalidated() => Reason::Invalidated,
-        _ => Reason::Valid,
-    });
-    worst(signature, [account, home])
+    let named =
+        named.judge(Reason::Revoked, |NamedSecret { secret, holds_the_token }| match secret {
+            _ if !holds_the_token || secret.terminating => Reason::Revoked,
+            _ if secret.is_invalidated() => Reason::Invalidated,
+            _ => Reason::Valid,
+        });
+    worst(signature, [account, named])
 }
 
 pub fn of_bound(token: &BoundToken, signature: Signature, now: Time) -> Reason {
@@ -197,7 +188,7 @@ mod tests {
         of_legacy(
             &"1".into(),
             signature,
-            Found::Is(Home { secret, holds_the_token: true }),
+            Found::Is(NamedSecret { secret, holds_the_token: true }),
             account,
         )
     }

@@ -1,24 +1,22 @@
-//! The facts of every object in a collection, kept current by a watch.
+//! The facts of every object in a collection, kept current by kube-runtime's `watcher`.
 //!
-//! A relist updates entries in place and then sweeps those that it did not meet. It therefore needs
-//! no second copy, and reports the deletions that the watch missed.
+//! A relist updates entries in place and then sweeps those that it did not meet. Unlike kube's
+//! `Store`, it therefore needs no second copy, and reports the deletions that the watch missed.
 
-mod mirror;
+mod feed;
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
+use futures::future::BoxFuture;
+use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Collection, Error, Key,
+    Collection, Key,
+    client::Client,
     object::{Facts, Object},
+    slim::Slim,
 };
 
 /// How a change came to be known.
@@ -36,25 +34,29 @@ pub enum Change<'a, F> {
         after: &'a Object<F>,
         seen: Seen,
     },
-    /// `version` is a resourceVersion at which the object was gone.
+    /// `version` is a resourceVersion at which the object was gone, if one is known.
     Removed {
         before: &'a Object<F>,
-        version: &'a str,
+        version: Option<u64>,
         seen: Seen,
     },
     /// A list has ended. Objects may have come and gone unseen before it.
     Relisted,
 }
 
-type Reader<F> = Box<dyn Fn(&[u8]) -> Result<Object<F>, Error> + Send + Sync>;
+type Reader<F> = Box<dyn Fn(&<F as Facts>::Source) -> F + Send + Sync>;
+type Subscriber<F> = Box<dyn Fn(&Change<'_, F>) + Send + Sync>;
 
-pub struct Cache<F> {
+pub struct Cache<F: Facts> {
+    /// Its label in the metrics, and its check in `/readyz`.
+    name: &'static str,
     collection: Collection,
     reader: Reader<F>,
     entries: Mutex<BTreeMap<Key, Entry<F>>>,
+    subscribers: Mutex<Vec<Subscriber<F>>>,
     /// Why the first list has not ended yet.
     pending: watch::Sender<Option<String>>,
-    watching: AtomicBool,
+    feed: Arc<feed::State>,
 }
 
 struct Entry<F> {
@@ -62,35 +64,79 @@ struct Entry<F> {
     unconfirmed: bool,
 }
 
-impl<F: Facts> Cache<F> {
-    pub fn new(collection: Collection) -> Self {
-        Self::with_reader(collection, F::read)
+/// A cache of any kind.
+pub trait AnyCache: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn has_subscribers(&self) -> bool;
+
+    /// One object of its kind that may be listed with the cache's own permissions.
+    fn sample(&self) -> Collection;
+
+    fn readiness(&self) -> Result<(), String>;
+
+    fn synced(&self) -> BoxFuture<'_, ()>;
+
+    /// Follows the API server for ever.
+    fn follow<'a>(&'a self, client: &'a Client) -> BoxFuture<'a, Infallible>;
+}
+
+impl<F: Facts> AnyCache for Cache<F> {
+    fn name(&self) -> &'static str {
+        self.name
     }
 
-    /// For facts that depend on more than the object.
-    pub fn with_reader(
+    fn has_subscribers(&self) -> bool {
+        !self.subscribers.lock().is_empty()
+    }
+
+    fn sample(&self) -> Collection {
+        self.collection.sample()
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        self.pending.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    fn synced(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { drop(self.pending.subscribe().wait_for(Option::is_none).await) })
+    }
+
+    fn follow<'a>(&'a self, client: &'a Client) -> BoxFuture<'a, Infallible> {
+        Box::pin(feed::run(self, client))
+    }
+}
+
+impl<F: Facts> Cache<F> {
+    /// `reader` is `F::of`, unless the facts depend on more than the object.
+    pub fn new(
+        name: &'static str,
         collection: Collection,
-        reader: impl Fn(&[u8]) -> Result<Object<F>, Error> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
+        reader: impl Fn(&F::Source) -> F + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            name,
             collection,
             reader: Box::new(reader),
             entries: Mutex::default(),
+            subscribers: Mutex::default(),
             pending: watch::Sender::new(Some("the first list has not ended".into())),
-            watching: AtomicBool::new(false),
-        }
+            feed: Arc::default(),
+        })
+    }
+
+    /// `subscriber` hears of each change once it is stored.
+    pub fn subscribe(&self, subscriber: impl Fn(&Change<'_, F>) + Send + Sync + 'static) {
+        self.subscribers.lock().push(Box::new(subscriber));
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Object<F>>> {
         self.entries.lock().get(key).map(|entry| entry.object.clone())
     }
 
-    pub fn read(&self, object: &[u8]) -> Result<Object<F>, Error> {
-        Ok((self.reader)(object)?.sized(object.len()))
-    }
-
-    pub fn keys(&self) -> Vec<Key> {
-        self.entries.lock().keys().cloned().collect()
+    /// Of one object, in bytes, or 0.
+    pub fn size(&self, key: &Key) -> u32 {
+        self.get(key).map_or(0, |object| object.size)
     }
 
     /// Every object, in key order.
@@ -98,25 +144,52 @@ impl<F: Facts> Cache<F> {
         self.entries.lock().values().map(|entry| entry.object.clone()).collect()
     }
 
-    pub fn readiness(&self) -> Result<(), String> {
-        self.pending.borrow().clone().map_or(Ok(()), Err)
-    }
-
-    pub async fn synced(&self) {
-        let _ = self.pending.subscribe().wait_for(Option::is_none).await;
+    /// Reads an object as the cache would.
+    pub fn read(&self, source: &F::Source) -> Object<F> {
+        Object::new(source, (self.reader)(source))
     }
 
     /// False while the cache is known to be cut off, and so may be arbitrarily old.
     pub fn is_watching(&self) -> bool {
-        self.watching.load(Ordering::Relaxed)
+        self.feed.is_watching()
     }
 
-    fn store(&self, mut object: Object<F>, seen: Seen, on_change: &mut impl FnMut(Change<'_, F>)) {
+    fn apply(&self, event: Event<F::Source>) {
+        match event {
+            Event::Init => {
+                self.entries.lock().values_mut().for_each(|entry| entry.unconfirmed = true)
+            }
+            Event::InitApply(source) => self.store(&source, Seen::Listed),
+            Event::InitDone => {
+                let unconfirmed =
+                    |(key, entry): (&Key, &Entry<F>)| entry.unconfirmed.then(|| key.clone());
+                let vanished: Vec<_> = self.entries.lock().iter().filter_map(unconfirmed).collect();
+                vanished.iter().for_each(|key| self.remove(key, "", Seen::Listed));
+                self.pending.send_replace(None);
+                self.tell(&Change::Relisted);
+            }
+            Event::Apply(source) => self.store(&source, Seen::Watched),
+            Event::Delete(source) => {
+                let (meta, key) = (source.metadata(), source.metadata().key());
+                // A deletion is proof only about the very object that it names.
+                let is_same = self.get(&key).is_some_and(|cached| *cached.uid == *meta.uid());
+                self.remove(
+                    &key,
+                    meta.version(),
+                    if is_same { Seen::Watched } else { Seen::Listed },
+                );
+            }
+        }
+    }
+
+    /// After a restore of etcd, even an equal resourceVersion can stand for other content.
+    fn store(&self, source: &F::Source, seen: Seen) {
+        let mut object = self.read(source);
+        object.size = serde_json::to_vec(source).map_or(0, |json| json.len() as u32);
         let mut before = self.get(&object.key);
         if before.take_if(|before| before.uid != object.uid).is_some() {
-            self.remove(&object.key, &object.version, Seen::Listed, on_change);
+            self.remove(&object.key, &object.version, Seen::Listed);
         }
-        // After a restore of etcd, even an equal resourceVersion can stand for other content.
         if let Some(before) = &before {
             object.key = before.key.clone();
             object.facts.inherit(&before.facts);
@@ -125,74 +198,64 @@ impl<F: Facts> Cache<F> {
         self.entries
             .lock()
             .insert(after.key.clone(), Entry { object: after.clone(), unconfirmed: false });
-        on_change(Change::Stored { before: before.as_deref(), after: &after, seen });
+        self.tell(&Change::Stored { before: before.as_deref(), after: &after, seen });
     }
 
-    fn remove(
-        &self,
-        key: &Key,
-        version: &str,
-        seen: Seen,
-        on_change: &mut impl FnMut(Change<'_, F>),
-    ) {
+    fn remove(&self, key: &Key, version: &str, seen: Seen) {
         let removed = self.entries.lock().remove(key);
         if let Some(entry) = removed {
-            on_change(Change::Removed { before: &entry.object, version, seen });
+            self.tell(&Change::Removed {
+                before: &entry.object,
+                version: version.parse().ok(),
+                seen,
+            });
         }
     }
 
-    fn begin_relist(&self) {
-        self.entries.lock().values_mut().for_each(|entry| entry.unconfirmed = true);
-    }
-
-    fn end_relist(&self, version: &str, on_change: &mut impl FnMut(Change<'_, F>)) {
-        let unconfirmed = |(key, entry): (&Key, &Entry<F>)| entry.unconfirmed.then(|| key.clone());
-        let vanished: Vec<_> = self.entries.lock().iter().filter_map(unconfirmed).collect();
-        for key in vanished {
-            self.remove(&key, version, Seen::Listed, on_change);
-        }
-        self.pending.send_replace(None);
-        on_change(Change::Relisted);
+    fn tell(&self, change: &Change<'_, F>) {
+        self.subscribers.lock().iter().for_each(|subscriber| subscriber(change));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Resource, object::Meta};
+    use crate::{lease::LEASES, slim::MetaOnly};
 
-    fn relist(cache: &Cache<()>, objects: &[(&str, &str, &str)]) -> Vec<String> {
-        let mut changes = Vec::new();
-        let mut note = |change: Change<'_, ()>| match change {
-            Change::Stored { after, .. } => changes.push(format!("+{}", after.uid)),
-            Change::Removed { before, seen, .. } => {
-                changes.push(format!("-{} {seen:?}", before.uid))
-            }
-            Change::Relisted => {}
-        };
-        cache.begin_relist();
-        for (name, uid, version) in objects {
-            let mut meta = Meta::default();
-            [meta.name, meta.uid, meta.resource_version] =
-                [name, uid, version].map(|text| (*text).into());
-            cache.store(meta.with(()), Seen::Listed, &mut note);
-        }
-        cache.end_relist("9", &mut note);
-        changes
+    impl Facts for () {
+        type Source = MetaOnly;
+
+        fn of(_: &MetaOnly) {}
     }
 
     #[test]
     fn a_relist_reports_what_is_there_and_what_has_gone() {
-        let cache = Cache::new(Resource::new("v1", "Thing", "things").all());
+        let (cache, changes) =
+            (Cache::new("test", LEASES.all(), <()>::of), Arc::new(Mutex::new(Vec::new())));
+        let relist = |objects: &[(&str, &str)]| {
+            let object =
+                |(name, uid): &_| serde_json::json!({ "metadata": { "name": name, "uid": uid } });
+            let objects = objects
+                .iter()
+                .map(|it| Event::InitApply(serde_json::from_value(object(it)).unwrap()));
+            [Event::Init]
+                .into_iter()
+                .chain(objects)
+                .chain([Event::InitDone])
+                .for_each(|event| cache.apply(event));
+        };
         assert!(cache.readiness().is_err());
-        relist(
-            &cache,
-            &[("same", "a", "1"), ("edited", "b", "2"), ("replaced", "c", "3"), ("gone", "d", "4")],
-        );
-        let changes =
-            relist(&cache, &[("same", "a", "1"), ("edited", "b", "5"), ("replaced", "e", "6")]);
-        assert_eq!(changes, ["+a", "+b", "-c Listed", "+e", "-d Listed"]);
-        assert_eq!(cache.snapshot().len(), 3);
-        assert!(cache.readiness().is_ok());
+        relist(&[("same", "a"), ("replaced", "b"), ("gone", "c")]);
+        let noted = changes.clone();
+        cache.subscribe(move |change| match change {
+            Change::Stored { after, .. } => noted.lock().push(format!("+{}", after.uid)),
+            Change::Removed { before, seen, .. } => {
+                noted.lock().push(format!("-{} {seen:?}", before.uid))
+            }
+            Change::Relisted => {}
+        });
+        relist(&[("same", "a"), ("replaced", "d")]);
+        assert_eq!(*changes.lock(), ["+a", "-b Listed", "+d", "-c Listed"]);
+        assert_eq!((cache.snapshot().len(), cache.readiness()), (2, Ok(())));
     }
 }

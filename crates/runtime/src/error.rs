@@ -1,30 +1,50 @@
 //! Failures of API work, in a form that is safe to log.
 
-use std::{fmt, time::Duration};
+use std::{error::Error as StdError, iter, time::Duration};
 
-use bytes::Bytes;
-use prost::Message;
-use serde::{Deserialize, Deserializer};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::Status;
 
-use crate::{Key, Resource, protobuf};
+use crate::{Key, Kind};
 
 const LONGEST_MESSAGE: usize = 600;
 
+/// What rustls says of a certificate, and the cause and the fix in a user's words.
+const CERTIFICATE_FAULTS: [(&str, &str); 4] = [
+    (
+        "CaUsedAsEndEntity",
+        "it is a CA certificate itself, which this program cannot accept; give the server one that a CA has signed",
+    ),
+    (
+        "UnknownIssuer",
+        "the CA in use did not sign it; give the CA that did, since the server's own certificate cannot stand in for that",
+    ),
+    ("UnsupportedCertVersion", "it is not X.509 v3; give the server one that is"),
+    (
+        "not valid for name",
+        "it is for other names; connect by one of those, or set tls-server-name",
+    ),
+];
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{request}: {status}")]
-    Refused { request: String, status: Box<Status> },
+    #[error("{request}: HTTP {}: {}", status.code, status.message)]
+    Refused { request: String, status: Box<Status>, retry_after: Duration },
+    /// No connection could be made, or no reply came in time.
     #[error("{request}: {cause}")]
     Unreachable { request: String, cause: String },
+    /// The connection ended under the request, as after a GOAWAY.
+    #[error("{request}: {cause}")]
+    Dropped { request: String, cause: String },
+    #[error("{request}: {cause}")]
+    BadCertificate { request: String, cause: String },
     /// Gives the position alone, since a decoder's own message quotes the value that it met.
-    #[error("the API server's reply is not the expected JSON (at column {column})")]
-    Unreadable { column: usize },
     #[error(
-        "the reply is not Kubernetes' protobuf; any proxy before the API server must pass that through"
+        "the reply is not the expected JSON (at column {column}); check any gateway before the API server"
     )]
-    NotProtobuf,
-    #[error("the API server's reply is malformed")]
-    Malformed,
+    Unreadable { column: usize },
+    #[error("a reply is too large")]
+    TooLarge,
     #[error("the object changed between reading and writing it")]
     Conflict,
     #[error("the connection broke between deciding and writing")]
@@ -37,154 +57,92 @@ pub enum Error {
 
 impl Error {
     pub fn status(&self) -> Option<&Status> {
-        match self {
-            Self::Refused { status, .. } => Some(status),
-            _ => None,
-        }
+        if let Self::Refused { status, .. } = self { Some(status) } else { None }
     }
 
     pub fn code(&self) -> Option<u16> {
         self.status().map(|status| status.code)
     }
 
-    /// Whether asking again may get a different answer, with nothing else having changed.
-    pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Unreachable { .. }) || matches!(self.code(), Some(429 | 500..))
+    /// Whether the request may have taken effect, though no reply says so.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Dropped { .. })
     }
 
-    /// Whether the server's certificate failed verification.
-    pub fn is_bad_certificate(&self) -> bool {
-        matches!(self, Self::Unreachable { cause, .. } if cause.contains("invalid peer certificate"))
+    /// Whether asking again may get a different answer, with nothing else having changed.
+    pub fn is_transient(&self) -> bool {
+        self.is_unanswered() || matches!(self.code(), Some(429 | 500..))
     }
 
     pub fn retry_after(&self) -> Duration {
-        self.status().map_or(Duration::ZERO, |status| status.retry_after)
+        if let Self::Refused { retry_after, .. } = self { *retry_after } else { Duration::ZERO }
     }
 
     /// Whether the API server itself says that this very object does not exist. A bare 404 does
     /// not: a proxy in front of it sends those too.
-    pub fn proves_absent(&self, resource: Resource, key: &Key) -> bool {
-        self.status().is_some_and(|Status { code, reason, details, .. }| {
-            *code == 404
-                && reason == "NotFound"
-                && details.kind == resource.plural
-                && details.name == key.name()
-        })
+    pub fn proves_absent(&self, kind: Kind, key: &Key) -> bool {
+        let status =
+            self.status().filter(|status| status.code == 404 && status.reason == "NotFound");
+        let details = status.and_then(|status| status.details.as_ref());
+        details.is_some_and(|details| details.kind == kind.plural && details.name == key.name())
     }
 
     pub fn is_namespace_gone(&self, namespace: &str) -> bool {
-        self.proves_absent(Resource::new("v1", "Namespace", "namespaces"), &Key::new("", namespace))
-            || self.status().is_some_and(|status| {
-                status.details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
-            })
+        let mut causes = self
+            .status()
+            .into_iter()
+            .flat_map(|status| &status.details)
+            .flat_map(|details| &details.causes);
+        causes.any(|cause| cause.reason == "NamespaceTerminating")
+            || self.proves_absent(Kind::of::<Namespace>(), &Key::new("", namespace))
     }
 
-    pub(crate) fn unreachable(request: &str, error: &(dyn std::error::Error + 'static)) -> Self {
-        if let Some(ours) = error.downcast_ref::<Self>() {
+    pub(crate) fn refused(request: &str, mut status: Box<Status>, retry_after: Duration) -> Self {
+        status.message = redact(&status.message);
+        if status.code == 401 {
+            status.message += "; the API server does not accept these credentials: renew them, or check that they are for this cluster";
+        }
+        Self::Refused { request: request.into(), status, retry_after }
+    }
+
+    pub(crate) fn of_transport(request: &str, error: &(dyn StdError + 'static)) -> Self {
+        let chain = || iter::successors(Some(error), |&error| error.source());
+        if let Some(ours) = chain().find_map(|error| error.downcast_ref::<Self>()) {
             return ours.clone();
         }
-        let mut innermost = error;
-        while let Some(source) = innermost.source() {
-            // A credential plugin's error holds what the plugin printed.
-            if source.is::<kube::client::AuthError>() {
-                break;
+        let (request, mut cause) =
+            (request.to_owned(), redact(&chain().last().unwrap_or(error).to_string()));
+        if cause.contains("invalid peer certificate") {
+            if let Some((_, advice)) =
+                CERTIFICATE_FAULTS.iter().find(|(sign, _)| cause.contains(sign))
+            {
+                cause = format!("the API server's certificate is refused: {advice}");
             }
-            innermost = source;
-        }
-        let cause = if innermost.is::<kube::client::AuthError>() || innermost.is::<kube::Error>() {
-            "the kubeconfig's credential plugin failed".to_owned()
+            Self::BadCertificate { request, cause }
+        } else if error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect) {
+            Self::Unreachable { request, cause }
         } else {
-            redact(&innermost.to_string())
-        };
-        Self::Unreachable { request: request.to_owned(), cause }
+            Self::Dropped { request, cause }
+        }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::refused("watch", status, Duration::ZERO),
+            kube::Error::SerdeError(error) => error.into(),
+            kube::Error::ReadEvents(ref error) if let Some(cause) = error.get_ref() => {
+                Self::of_transport("watch", cause)
+            }
+            other => Self::of_transport("request", &other),
+        }
     }
 }
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::Unreadable { column: error.column() }
-    }
-}
-
-impl From<prost::DecodeError> for Error {
-    fn from(_: prost::DecodeError) -> Self {
-        Self::Malformed
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Status {
-    pub code: u16,
-    pub reason: String,
-    message: String,
-    details: Details,
-    pub(crate) retry_after: Duration,
-}
-
-/// It comes in the format that the request asked for, and from a proxy as JSON.
-#[derive(Deserialize, Message)]
-#[prost(skip_debug)]
-#[serde(default)]
-struct Wire {
-    /// An admission policy's denial can quote text that is not UTF-8.
-    #[prost(bytes, tag = 3)]
-    #[serde(deserialize_with = "text_as_bytes")]
-    message: Vec<u8>,
-    #[prost(string, tag = 4)]
-    reason: String,
-    #[prost(message, required, tag = 5)]
-    details: Details,
-    #[prost(uint32, tag = 6)]
-    code: u32,
-}
-
-fn text_as_bytes<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<u8>, D::Error> {
-    String::deserialize(text).map(Vec::from)
-}
-
-#[derive(Clone, Deserialize, Message)]
-#[serde(default)]
-struct Details {
-    #[prost(string, tag = 1)]
-    name: String,
-    #[prost(string, tag = 3)]
-    kind: String,
-    #[prost(message, repeated, tag = 4)]
-    causes: Vec<Cause>,
-}
-
-#[derive(Clone, Deserialize, Message)]
-#[serde(default)]
-struct Cause {
-    #[prost(string, tag = 1)]
-    reason: String,
-}
-
-impl Status {
-    /// Reads an error reply. A body that is no Status, as with a 429, becomes the message.
-    pub(crate) fn read(body: Bytes) -> Self {
-        let as_text = || Wire { message: body.trim_ascii().into(), ..Wire::default() };
-        protobuf::unwrap(body.clone())
-            .and_then(|object| Self::decode(&object))
-            .unwrap_or_else(|_| serde_json::from_slice(&body).unwrap_or_else(|_| as_text()).into())
-    }
-
-    pub(crate) fn decode(object: &[u8]) -> Result<Self, Error> {
-        Ok(Wire::decode(object)?.into())
-    }
-}
-
-impl From<Wire> for Status {
-    fn from(Wire { message, reason, details, code }: Wire) -> Self {
-        let code = code.try_into().unwrap_or_default();
-        let message = redact(&String::from_utf8_lossy(&message));
-        Self { code, reason, message, details, retry_after: Duration::ZERO }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "HTTP {}: {}", self.code, self.message)
     }
 }
 
@@ -212,33 +170,27 @@ fn redact(message: &str) -> String {
 mod tests {
     use super::*;
 
-    fn refusal(body: &str) -> Error {
-        let status = Box::new(Status { code: 404, ..Status::read(body.to_owned().into()) });
-        Error::Refused { request: "GET /x".into(), status }
+    fn refusal(status: Status) -> Error {
+        Error::refused("GET /x", status.with_code(404).boxed(), Duration::ZERO)
     }
 
     #[test]
     fn only_a_status_that_names_the_object_proves_its_absence() {
         let proves = |body| {
-            refusal(body).proves_absent(Resource::new("v1", "Thing", "things"), &Key::new("n", "a"))
+            refusal(serde_json::from_str(body).unwrap())
+                .proves_absent(Kind::of::<Namespace>(), &Key::new("", "a"))
         };
-        assert!(proves(r#"{"reason":"NotFound","details":{"kind":"things","name":"a"}}"#));
-        assert!(!proves(r#"{"reason":"NotFound","details":{"kind":"things","name":"b"}}"#));
+        assert!(proves(r#"{"reason":"NotFound","details":{"kind":"namespaces","name":"a"}}"#));
+        assert!(!proves(r#"{"reason":"NotFound","details":{"kind":"namespaces","name":"b"}}"#));
         assert!(!proves(r#"{"reason":"NotFound","details":{}}"#));
-        assert!(!proves("404 page not found"));
-    }
-
-    #[test]
-    fn a_message_that_is_not_utf8_spoils_nothing_else() {
-        let wire = Wire { message: b"no \xff".into(), reason: "Invalid".into(), ..Wire::default() };
-        let status = Status::decode(&wire.encode_to_vec()).unwrap();
-        assert_eq!([status.message, status.reason], ["no \u{fffd}", "Invalid"]);
+        assert!(!proves(r#"{"message":"404 page not found"}"#));
     }
 
     #[test]
     fn a_quoted_credential_is_hidden_and_a_long_name_is_not() {
         let (name, secret) = ("long-name-".repeat(6), "eyJhbGciOi".repeat(5));
-        let shown = refusal(&format!("{name} denied: {secret}.{secret}!")).to_string();
+        let shown =
+            refusal(Status::failure(&format!("{name} denied: {secret}.{secret}!"), "")).to_string();
         assert_eq!(shown, format!("GET /x: HTTP 404: {name} denied: [redacted].[redacted]!"));
         assert!(redact(&"é ".repeat(5000)).len() < LONGEST_MESSAGE + 4);
     }

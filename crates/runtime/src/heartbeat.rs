@@ -5,7 +5,13 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Collection, client::Client};
+use kube::api::ListParams;
+
+use crate::{
+    Collection, Error,
+    client::{Client, Role},
+    slim::MetaOnly,
+};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -15,17 +21,19 @@ const MOST_PATIENCE: Duration = Duration::from_secs(30);
 
 /// `one_object` is listed each time, and need not exist.
 pub async fn run(client: &Client, one_object: Collection) -> Infallible {
-    let link = client.link();
+    let (link, urgent) = (client.link(), Client::over(client.stack.clone(), Role::Urgent));
+    let api = urgent.api::<MetaOnly>(one_object.kind, &one_object.namespace);
+    let selected = ListParams { field_selector: one_object.fields, ..ListParams::default() };
     let (mut newest, mut patience) = (None, PATIENCE);
     loop {
         let started = Instant::now();
         let mut cause = None;
         let ask = async {
             loop {
-                match client.revision(&one_object).await {
-                    Ok(revision) => return revision,
-                    // These are about us, not about the server. The caches report them.
-                    Err(error) if matches!(error.code(), Some(401 | 403)) => return None,
+                match api.list(&selected).await.map_err(Error::from) {
+                    Ok(list) => return list.metadata.resource_version?.parse::<u64>().ok(),
+                    // These are about us, not about etcd. The caches and queues report them.
+                    Err(error) if matches!(error.code(), Some(401 | 403 | 429)) => return None,
                     Err(error) => cause = Some(error.to_string()),
                 }
                 sleep(RETRY_INTERVAL).await;

@@ -16,27 +16,27 @@ use std::{
 };
 
 pub use authority::Authority;
+use kube::api::PostParams;
 use parking_lot::Mutex;
 use prometheus::IntGaugeVec;
-use record::Record;
+pub use record::Record;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until, timeout},
 };
 
 use crate::{
-    Draft, Error, Key, Resource,
-    cache::{Cache, Change},
-    client::{Client, Request, within},
+    Error, Key, Kind,
+    cache::{AnyCache, Cache, Change},
+    client::{Client, within},
     health::Checks,
     link::Link,
     metrics,
-    object::{Facts, Meta},
-    protobuf,
+    object::Facts,
     throttle::Throttle,
 };
 
-pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");
+pub const LEASES: Kind = Kind::of::<k8s_openapi::api::coordination::v1::Lease>();
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How overdue a round may be before the process counts as stuck.
@@ -79,22 +79,9 @@ pub fn export_status(name: &str, authority: &Authority) {
     metrics::before_scrape(move || gauge.set(authority.is_held().into()));
 }
 
-/// What the holder of a Lease has announced, unless it has stopped renewing.
-pub async fn announcement(
-    client: &Client,
-    lease: &Key,
-    annotation: &str,
-) -> Result<Option<String>, Error> {
-    let Some(object) = client.get(LEASES, lease).await? else { return Ok(None) };
-    let is_held = Record::read(&object)?.facts.is_held_at(client.now());
-    Ok(Meta::of(&object)?.annotation(annotation).filter(|_| is_held).map(Into::into))
-}
-
-/// Who holds a Lease, unless they have stopped renewing.
-pub async fn holder(client: &Client, lease: &Key) -> Result<Option<String>, Error> {
-    let Some(object) = client.get(LEASES, lease).await? else { return Ok(None) };
-    let record = Record::read(&object)?.facts;
-    Ok(record.is_held_at(client.now()).then(|| record.holder().into()))
+/// The Lease, unless nobody holds it or its holder has stopped renewing.
+pub async fn if_held(client: &Client, lease: &Key) -> Result<Option<Record>, Error> {
+    Ok(client.get::<Record>(LEASES, lease).await?.filter(|record| record.is_held_at(client.now())))
 }
 
 impl Elector {
@@ -132,17 +119,18 @@ impl Elector {
     }
 
     /// Campaigns and renews until it is dropped.
-    pub async fn run(&self) -> Infallible {
-        let watched = Cache::<Record>::new(LEASES.only(&self.settings.lease));
-        let on_change = |change: Change<'_, Record>| match change {
-            Change::Stored { after, .. } if after.facts.holder() != self.identity => {
-                self.hear(after.facts.clone())
+    pub async fn run(self: &Arc<Self>) -> Infallible {
+        let (watched, own) =
+            (Cache::new("lease", LEASES.only(&self.settings.lease), Record::of), self.clone());
+        watched.subscribe(move |change| match change {
+            Change::Stored { after, .. } if after.facts.holder() != own.identity => {
+                own.hear(after.facts.clone())
             }
-            Change::Removed { .. } => self.hear(Record::unclaimed(&self.settings.lease)),
+            Change::Removed { .. } => own.hear(Record::unclaimed(&own.settings.lease)),
             _ => {}
-        };
+        });
         tokio::select! {
-            never = watched.mirror("lease", &self.client, on_change) => never,
+            never = watched.follow(&self.client) => never,
             never = self.campaign() => never,
         }
     }
@@ -157,7 +145,7 @@ impl Elector {
                 if record.holder() != self.identity {
                     break;
                 }
-                if self.write(&record, &record.held_by("", Duration::from_secs(1))).await? {
+                if self.write(&record.held_by("", Duration::from_secs(1))).await? {
                     tracing::info!(lease = %self.settings.lease, "released the lease");
                     break;
                 }
@@ -182,7 +170,7 @@ impl Elector {
             // Half the deadline, so that one lost request does not cost the lease.
             let outcome = within(*renew_deadline / 2, "updating the lease", self.round()).await;
             let next = outcome.unwrap_or_else(|error| {
-                if error.is_passing() && error.code() != Some(429) {
+                if error.is_transient() && error.code() != Some(429) {
                     self.client.link().reset();
                 }
                 if complaints.allows() {
@@ -220,9 +208,9 @@ impl Elector {
             let sent = Instant::now();
             let mut claim = record.held_by(&self.identity, self.settings.lease_duration);
             for (annotation, value) in self.annotations.lock().iter() {
-                claim.annotate(annotation, value.as_deref());
+                claim.metadata.annotate(annotation, value.as_deref());
             }
-            if self.write(&record, &claim).await? {
+            if self.write(&claim).await? {
                 self.authority.extend_to(sent + self.settings.renew_deadline);
                 break;
             }
@@ -238,25 +226,23 @@ impl Elector {
         if let Some(known) = self.known.lock().clone() {
             return Ok(known);
         }
-        let record = match self.client.get(LEASES, &self.settings.lease).await? {
-            Some(object) => Record::read(&object)?.facts,
-            None => Record::unclaimed(&self.settings.lease),
-        };
+        let stored = self.client.get(LEASES, &self.settings.lease).await?;
+        let record = stored.unwrap_or_else(|| Record::unclaimed(&self.settings.lease));
         self.observe(record.clone());
         Ok(record)
     }
 
     /// Returns false if someone else changed the Lease first.
-    async fn write(&self, read: &Record, edited: &Draft) -> Result<bool, Error> {
-        let lease = &self.settings.lease;
-        let request = if read.is_stored() {
-            Request::replace(LEASES, lease, edited)
-        } else {
-            Request::create(LEASES, lease, edited)
-        };
+    async fn write(&self, edited: &Record) -> Result<bool, Error> {
+        let (lease, params) = (&self.settings.lease, PostParams::default());
+        let api = self.client.api(LEASES, lease.namespace());
         *self.known.lock() = None;
-        match self.client.call(request).await {
-            Ok(reply) => self.observe(Record::read(&protobuf::unwrap(reply)?)?.facts),
+        let reply = match edited.is_stored() {
+            true => api.replace(lease.name(), &params, edited).await,
+            false => api.create(&params, edited).await,
+        };
+        match reply.map_err(Error::from) {
+            Ok(stored) => self.observe(stored),
             Err(error) if error.code() == Some(409) || error.proves_absent(LEASES, lease) => {
                 return Ok(false);
             }
@@ -282,7 +268,7 @@ impl Elector {
             rival.take_if(|_| record.is_stored());
         } else if rival.as_ref().is_none_or(|(last, _)| !last.same_claim(&record)) {
             if rival.as_ref().is_none_or(|(last, _)| last.holder() != holder) {
-                tracing::info!(lease = %self.settings.lease, holder = &*holder, "standing by");
+                tracing::info!(lease = %self.settings.lease, holder, "standing by");
             }
             *rival = Some((record.clone(), Instant::now() + record.duration()));
         }

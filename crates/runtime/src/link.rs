@@ -20,6 +20,7 @@ struct State {
     epoch: Epoch,
     connections: u64,
     resets: u64,
+    reconnects: u64,
     down_since: Option<Instant>,
 }
 
@@ -49,15 +50,20 @@ impl Link {
         self.0.send_modify(|state| state.connections += 1);
     }
 
-    /// Gives up the connection and every request on it. Behind a balancer, the next one may reach
-    /// another server.
+    /// Has the next request open a new connection, which behind a balancer may reach another server.
+    pub(crate) fn reconnect(&self) {
+        self.0.send_modify(|state| state.reconnects += 1);
+    }
+
+    /// The same, and gives up every request and watch on the old one.
     pub(crate) fn reset(&self) {
         self.interrupt();
+        self.reconnect();
         self.0.send_modify(|state| state.resets += 1);
     }
 
-    pub(crate) fn resets(&self) -> u64 {
-        self.0.borrow().resets
+    pub(crate) fn reconnects(&self) -> u64 {
+        self.0.borrow().reconnects
     }
 
     pub(crate) fn up(&self) -> impl Future<Output = ()> + use<> {

@@ -6,14 +6,16 @@
 
 mod lanes;
 mod metrics;
-mod pacing;
 mod schedule;
 mod shares;
 
 use std::{
     convert::Infallible,
     pin::pin,
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -24,7 +26,6 @@ use futures::{
 };
 pub use lanes::Lane;
 use metrics::QueueMetrics;
-pub use pacing::let_events_gather;
 use parking_lot::Mutex;
 use schedule::Schedule;
 use tokio::{
@@ -67,7 +68,7 @@ impl Default for RetryBudget {
 pub struct Queue {
     name: &'static str,
     workers: usize,
-    backlog_in_order: bool,
+    backlog_in_order: AtomicBool,
     budget: RetryBudget,
     shared: Arc<Shared>,
     added: Notify,
@@ -102,7 +103,7 @@ impl Queue {
         Self {
             name,
             workers,
-            backlog_in_order: false,
+            backlog_in_order: false.into(),
             budget: budget.clone(),
             shared,
             added: Notify::new(),
@@ -111,8 +112,8 @@ impl Queue {
 
     /// Serves the backlog as it was added, not by namespace in turn, for work that is cheaper when
     /// a namespace's keys stay together.
-    pub fn with_backlog_in_order(self) -> Self {
-        Self { backlog_in_order: true, ..self }
+    pub fn keep_backlog_in_order(&self) {
+        self.backlog_in_order.store(true, Ordering::Relaxed);
     }
 
     pub fn is_running(&self) -> bool {
@@ -127,6 +128,11 @@ impl Queue {
         }
     }
 
+    /// Whether a key that is being worked on has been added since that began.
+    pub fn is_added_again(&self, key: &Key) -> bool {
+        self.shared.schedule.lock().as_ref().is_some_and(|schedule| schedule.is_added_again(key))
+    }
+
     /// Calls `seed` to add what is already due, then works until it is dropped.
     pub async fn run<Work: Future<Output = Result<Next, Error>>>(
         &self,
@@ -134,12 +140,12 @@ impl Queue {
         reconcile: impl Fn(Key) -> Work,
     ) -> Infallible {
         let Shared { schedule, metrics } = &*self.shared;
-        *schedule.lock() = Some(Schedule::new(self.workers, self.backlog_in_order));
+        *schedule.lock() =
+            Some(Schedule::new(self.workers, self.backlog_in_order.load(Ordering::Relaxed)));
         let _open = CloseOnDrop(&self.shared);
         seed();
 
         let mut working = FuturesUnordered::new();
-        let mut load = pacing::Share::default();
         let mut retrying = 0;
         let mut slot = None;
         let mut next_slot = pin!(Fuse::terminated());
@@ -156,7 +162,6 @@ impl Queue {
                     let reconcile = &reconcile;
                     working.push(async move { (reconcile(key.clone()).await, key, slot) });
                 }
-                load.report(working.len(), schedule.is_behind());
                 if !schedule.has_waiting(Lane::Retry) {
                     slot = None;
                 } else if slot.is_none() && next_slot.is_terminated() {

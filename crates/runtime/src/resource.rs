@@ -1,13 +1,6 @@
-//! Names of objects and the URLs that reach them. All text is escaped on its way into a URL.
+//! Names of objects, of kinds and of collections.
 
 use std::{fmt, sync::Arc};
-
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-
-pub(crate) fn escape(text: &str) -> PercentEncode<'_> {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-    utf8_percent_encode(text, ESCAPED)
-}
 
 /// `namespace/name`, with an empty namespace for a cluster-scoped object. Keys of one namespace
 /// sort together.
@@ -52,38 +45,22 @@ impl fmt::Display for Key {
     }
 }
 
+/// A kind of object as a value, so that one [slim type](crate::slim) can serve several kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Resource {
-    pub api_version: &'static str,
-    pub kind: &'static str,
+pub struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub name: &'static str,
     pub plural: &'static str,
 }
 
-impl Resource {
-    pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { api_version, kind, plural }
-    }
-
-    pub fn group(&self) -> &'static str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
-    }
-
-    /// The collection in `namespace`, or across the cluster if that is empty.
-    pub fn path(&self, namespace: &str) -> String {
-        let Self { api_version, plural, .. } = self;
-        let root = if self.group().is_empty() { "api" } else { "apis" };
-        match namespace {
-            "" => format!("/{root}/{api_version}/{plural}"),
-            _ => format!("/{root}/{api_version}/namespaces/{}/{plural}", escape(namespace)),
-        }
-    }
-
-    pub fn object_path(&self, key: &Key) -> String {
-        format!("{}/{}", self.path(key.namespace()), escape(key.name()))
+impl Kind {
+    pub const fn of<K: k8s_openapi::Resource>() -> Self {
+        Self { group: K::GROUP, version: K::VERSION, name: K::KIND, plural: K::URL_PATH_SEGMENT }
     }
 
     pub fn all(self) -> Collection {
-        Collection { resource: self, namespace: String::new(), selectors: String::new() }
+        Collection { kind: self, namespace: String::new(), fields: None, labels: None }
     }
 
     /// One object, as a collection that can be watched.
@@ -95,9 +72,11 @@ impl Resource {
 /// What a list or a watch covers.
 #[derive(Clone, Debug)]
 pub struct Collection {
-    pub resource: Resource,
-    namespace: String,
-    selectors: String,
+    pub kind: Kind,
+    /// Empty for all.
+    pub(crate) namespace: String,
+    pub(crate) fields: Option<String>,
+    pub(crate) labels: Option<String>,
 }
 
 impl Collection {
@@ -107,21 +86,21 @@ impl Collection {
 
     pub fn with_field(self, field: &str, value: &str) -> Self {
         let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        self.with("fieldSelector", &format!("{field}={value}"))
+        Self { fields: Some(format!("{field}={value}")), ..self }
+    }
+
+    /// At most one object, which need not exist. RBAC may allow no other name than ours.
+    pub(crate) fn sample(&self) -> Self {
+        let name = self.fields.as_deref().and_then(|fields| fields.strip_prefix("metadata.name="));
+        let namespace =
+            Some(&*self.namespace).filter(|name| !name.is_empty()).unwrap_or("kube-system");
+        let namespace = if self.kind.name == "Namespace" { "" } else { namespace };
+        self.kind.only(&Key::new(namespace, name.unwrap_or("default")))
     }
 
     /// Takes a label selector as kubectl does. The API server checks its syntax.
-    pub fn with_labels(self, selector: &str) -> Self {
-        self.with("labelSelector", selector)
-    }
-
-    fn with(mut self, parameter: &str, selector: &str) -> Self {
-        self.selectors += &format!("&{parameter}={}", escape(selector));
-        self
-    }
-
-    pub(crate) fn path(&self, query: &str) -> String {
-        format!("{}?{query}{}", self.resource.path(&self.namespace), self.selectors)
+    pub fn with_labels(self, selector: Option<&str>) -> Self {
+        Self { labels: selector.map(Into::into), ..self }
     }
 }
 
@@ -129,22 +108,10 @@ impl Collection {
 mod tests {
     use super::*;
 
-    const THINGS: Resource = Resource::new("v1", "Thing", "things");
-
     #[test]
-    fn a_name_stays_one_path_segment() {
-        let path = THINGS.object_path(&Key::new("n", "a?x=y#é b"));
-        assert_eq!(path, "/api/v1/namespaces/n/things/a%3Fx%3Dy%23%C3%A9%20b");
-        assert!(
-            !["..", "a/b", "a%2F", ""]
-                .into_iter()
-                .any(|name| Key::addressable("n", name).is_some())
-        );
-    }
-
-    #[test]
-    fn a_selector_value_stays_one_term() {
-        let path = THINGS.all().with_field("type", "a,b=c&d").path("limit=1");
-        assert_eq!(path, "/api/v1/things?limit=1&fieldSelector=type%3Da%5C%2Cb%5C%3Dc%26d");
+    fn a_name_stays_one_path_segment_and_a_selector_value_one_term() {
+        assert!(["..", "a/b", "a%2F", ""].iter().all(|name| Key::addressable("n", name).is_none()));
+        let selected = crate::lease::LEASES.all().with_field("type", "a,b=c");
+        assert_eq!(selected.fields.unwrap(), r"type=a\,b\=c");
     }
 }

@@ -8,14 +8,29 @@ use clap::{
 };
 
 use crate::{
-    commands::{Outcome, audit, check, inspect, reissue, run, signer},
+    commands::{audit, check, inspect, reissue, run, signer},
     flags::RunFlags,
+    outcome::{Outcome, Usage},
     output,
 };
 
 const EXIT_ERROR: u8 = 1;
 const EXIT_USAGE: u8 = 2;
 const EXIT_FINDINGS: u8 = 3;
+
+/// How some flags begin that a kube-controller-manager's command line has, and what to do instead.
+const STOCK_FLAGS: [(&str, &str); 7] = [
+    ("--master", "use --server"),
+    ("--bind-address", "use --metrics-bind-address"),
+    ("--secure-port", "use --metrics-bind-address"),
+    ("--auth", "leave it out, since the metrics port has no authentication"),
+    ("--cluster-", "leave it out, since it is for other controllers"),
+    ("--service-cluster-", "leave it out, since it is for other controllers"),
+    (
+        "--use-service-account-credentials",
+        "leave it out, since all controllers here share one identity",
+    ),
+];
 
 /// Runs Kubernetes' ServiceAccount controllers: default accounts, token Secrets, legacy-token
 /// tracking and clean-up, and the root CA.
@@ -48,11 +63,6 @@ enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
-/// Flags that parse, but cannot be used as given.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
-
 pub fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
         _ if let Some(usage) = misplaced_credential() => Err(usage.into()),
@@ -80,7 +90,6 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(8)
-        .on_thread_park(sa_runtime::queue::let_events_gather)
         .build()?;
     let outcome = match cli.command {
         None => runtime.block_on(run::run(cli.run)),
@@ -116,7 +125,13 @@ fn misplaced_credential() -> Option<Usage> {
         "current-context",
         "YXBpVmVyc2lvbj",
     ];
-    let arguments = env::args_os().enumerate().map(|(at, text)| (format!("argument {at}"), text));
+    let all = Vec::from_iter(env::args_os());
+    let is_token = |at: usize| {
+        all[at.saturating_sub(1)] == "--token" || all[at].to_string_lossy().starts_with("--token=")
+    };
+    let arguments = (0..all.len())
+        .filter(|at| !is_token(*at))
+        .map(|at| (format!("argument {at}"), all[at].clone()));
     let variable = env::var_os("KUBECONFIG").map(|text| ("KUBECONFIG".to_owned(), text));
     let (place, _) = arguments.chain(variable).find(|(_, text)| {
         let text = text.to_string_lossy();
@@ -138,11 +153,23 @@ fn one_line(mut error: clap::Error) -> Usage {
             sa_controllers::NAME
         ));
     }
+    let unknown = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    if let Some((_, fix)) = STOCK_FLAGS.iter().find(|(flag, _)| unknown.starts_with(flag))
+        && error.kind() == ErrorKind::UnknownArgument
+    {
+        return Usage(format!("{unknown} is kube-controller-manager's, and not taken here; {fix}"));
+    }
+    let help = match error.kind() {
+        ErrorKind::UnknownArgument if error.get(ContextKind::SuggestedArg).is_none() => {
+            "if it is for kube-controller-manager's other controllers, leave it out; see --help"
+        }
+        _ => "see --help",
+    };
     error.remove(ContextKind::Usage);
     let text = error.to_string();
     let lines = text.trim_start_matches("error: ").lines().map(str::trim);
     let lines: Vec<_> = lines
         .filter(|line| !line.is_empty() && !line.starts_with("For more information"))
         .collect();
-    Usage(format!("{}; see --help", lines.join("; ").replace(":;", ":")))
+    Usage(format!("{}; {help}", lines.join("; ").replace(":;", ":")))
 }

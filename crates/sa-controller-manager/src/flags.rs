@@ -2,20 +2,22 @@
 
 mod connection;
 mod election;
+mod file;
 pub mod go;
 
 use std::{path::PathBuf, time::Duration};
 
 use chrono::TimeDelta;
 use clap::{ArgAction, Args, value_parser};
-pub use connection::{ConnectionFlags, ScopeFlags, USER_AGENT};
+pub use connection::{CommandFlags, ConnectionFlags, ScopeFlags};
 use election::ElectionFlags;
 pub use election::LeaseFlags;
+pub use file::FlagFile;
 use sa_controllers::{DefaultAccount, Selection, Settings};
 use sa_external_signer::Endpoint;
 use sa_runtime::{connection::Source, lease, throttle::Throttle};
 
-use crate::{cli::Usage, inputs::FlagFile, service::ServiceFlags};
+use crate::{logging::LogFlags, outcome::Usage};
 
 #[derive(Args)]
 pub struct RunFlags {
@@ -39,11 +41,8 @@ pub struct RunFlags {
     allow_unverified_root_ca: bool,
 
     /// Controllers to run: '*' for all, 'name' to add one, '-name' to leave one out.
-    ///
-    /// The names are serviceaccount-controller, serviceaccount-token-controller,
-    /// legacy-token-tracking-controller, legacy-serviceaccount-token-cleaner-controller and
-    /// root-ca-certificate-publisher-controller.
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
+    #[arg(long_help = controllers_help())]
     controllers: Vec<String>,
 
     /// How long a token Secret that is empty or restored may wait for its ServiceAccount. 0 deletes it
@@ -92,6 +91,17 @@ pub struct RunFlags {
 
     #[command(flatten)]
     pub service: ServiceFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Metrics and logs")]
+pub struct ServiceFlags {
+    /// Where /metrics, /healthz, /livez and /readyz are served. 0 turns them off.
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = go::bind_address)]
+    pub metrics_bind_address: go::BindAddress,
+
+    #[command(flatten)]
+    pub logging: LogFlags,
 }
 
 #[derive(Args)]
@@ -147,7 +157,11 @@ impl RunFlags {
     }
 
     pub fn source(&self) -> Source {
-        Source { pod_ca_file: self.root_ca_file.clone(), ..self.connection.source() }
+        Source {
+            prefers_pod: true,
+            pod_ca_file: self.root_ca_file.clone(),
+            ..self.connection.source()
+        }
     }
 
     /// With more, hung writes of Secrets could leave the other controllers no request to send. Under
@@ -162,6 +176,14 @@ impl RunFlags {
         let rate = self.kube_api_qps.filter(|rate| *rate > 0.)?;
         Some(Throttle::new(Duration::from_secs_f64(rate.recip()), self.kube_api_burst))
     }
+}
+
+fn controllers_help() -> String {
+    let (all, upstream) = (Selection::matching(|_| true), Selection::matching(|it| it.upstream));
+    format!(
+        "Controllers to run: '*' for all, 'name' to add one, '-name' to leave one out.\n\n\
+         The names are {all}. To cut over, switch these off in kube-controller-manager: {upstream}."
+    )
 }
 
 pub fn delta(duration: Duration) -> TimeDelta {

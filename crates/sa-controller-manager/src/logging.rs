@@ -33,6 +33,13 @@ pub struct LogFlags {
 }
 
 impl LogFlags {
+    /// A command says what matters in its output, so its log is off by default.
+    pub fn install_if_verbose(&self) {
+        if self.v > 0 {
+            self.install();
+        }
+    }
+
     pub fn install(&self) {
         let level = match self.v {
             0..2 => Level::INFO,

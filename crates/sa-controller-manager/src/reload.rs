@@ -12,21 +12,12 @@ use std::{
 use anyhow::{Result, bail};
 use prometheus::{IntCounterVec, IntGaugeVec};
 use sa_jwt::CaBundle;
-use sa_runtime::{
-    Error,
-    client::{Client, Request},
-    connection::Connection,
-    metrics,
-};
+use sa_runtime::{Collection, client::Client, connection::Connection, metrics, slim::MetaOnly};
 use tokio::{runtime::Handle, sync::watch, task::spawn_blocking, time::sleep};
 
-use crate::{
-    flags::USER_AGENT,
-    inputs::{self, FlagFile},
-};
+use crate::{flags::FlagFile, inputs};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-const TRIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Content that was refused is tried again at every so many polls, since the server may have changed.
 const POLLS_BETWEEN_TRIES: u32 = 5;
 
@@ -73,28 +64,29 @@ impl Reloader {
         });
     }
 
-    /// `ca` follows the client's CA, if that is the one being published.
+    /// `ca` follows the client's CA, if that is the one being published. New credentials must
+    /// be able to list `trial`.
     pub fn connection(
         &mut self,
         mut in_use: Connection,
         clients: Vec<Client>,
+        trial: Collection,
         ca: Option<watch::Sender<Option<Arc<CaBundle>>>>,
     ) {
         let mut tracker = Tracker::new("kubeconfig");
         self.0.push(Box::new(move || {
             let connection = in_use.reload().map_err(anyhow::Error::from);
-            // A credential plugin may have a fresh answer though no file has changed.
-            let rejected = clients.iter().filter(|client| client.take_rejection()).count() > 0;
-            if rejected {
-                clients.iter().for_each(|client| drop(client.reconnect(&in_use)));
-            }
             tracker.offer(
                 connection,
                 |connection| connection.fingerprint,
                 |connection| {
                     let changed = connection.fingerprint != in_use.fingerprint;
                     if changed {
-                        Handle::current().block_on(refuse_if_worse(&connection, &in_use))?;
+                        Handle::current().block_on(refuse_if_worse(
+                            &connection,
+                            &in_use,
+                            &trial,
+                        ))?;
                         clients.iter().try_for_each(|client| client.reconnect(&connection))?;
                     }
                     if let Some(ca) = &ca {
@@ -121,18 +113,16 @@ impl Reloader {
 }
 
 /// Credentials or a CA that fail do not replace ones that work.
-async fn refuse_if_worse(new: &Connection, in_use: &Connection) -> Result<()> {
-    let rejection = async |connection| {
-        let client = Client::new(connection, USER_AGENT, None)?.with_timeout(Some(TRIAL_TIMEOUT));
-        let is_rejection = |error: &Error| error.is_bad_certificate() || error.code() == Some(401);
-        anyhow::Ok(client.call(Request::get_json("/version")).await.err().filter(is_rejection))
+async fn refuse_if_worse(new: &Connection, in_use: &Connection, trial: &Collection) -> Result<()> {
+    let list = async |connection: &Connection| {
+        connection.trial_client()?.list::<MetaOnly>(trial, drop).await
     };
-    match rejection(new).await? {
-        Some(error) if rejection(in_use).await.is_ok_and(|error| error.is_none()) => {
-            bail!("{}: it does not work, and the one in use does: {error}", new.origin())
-        }
-        _ => Ok(()),
+    if let Err(error) = list(new).await
+        && list(in_use).await.is_ok()
+    {
+        bail!("{}: it does not work, and the one in use does: {error}", new.origin())
     }
+    Ok(())
 }
 
 fn publish(ca: &watch::Sender<Option<Arc<CaBundle>>>, new: CaBundle) -> bool {

@@ -3,7 +3,6 @@
 use std::{io, time::Duration};
 
 use anyhow::{Result, anyhow};
-use clap::Args;
 use futures::{FutureExt, future::select_all};
 use tokio::{
     net::TcpListener,
@@ -11,18 +10,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{flags::go, logging::LogFlags};
-
-#[derive(Args)]
-#[command(next_help_heading = "Metrics and logs")]
-pub struct ServiceFlags {
-    /// Where /metrics, /healthz, /livez and /readyz are served. 0 turns them off.
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = go::bind_address)]
-    metrics_bind_address: go::BindAddress,
-
-    #[command(flatten)]
-    logging: LogFlags,
-}
+use crate::flags::{ServiceFlags, go};
 
 impl ServiceFlags {
     /// Takes the metrics port and starts the log. Nothing that can be a usage error comes after it.

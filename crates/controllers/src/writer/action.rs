@@ -5,7 +5,7 @@ use sa_runtime::Key;
 
 use crate::metrics::{DELETED, DRY_RUN, ISSUED, MARKED, PLAIN, WRITES};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Action {
     CreateAccount,
     PublishCa,

@@ -7,21 +7,19 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use chrono::{SecondsFormat, Utc};
 use futures::{StreamExt, stream::FuturesUnordered};
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use kube::{Api, api::PostParams, core::ObjectMeta};
 use parking_lot::Mutex;
 use sa_policy::{Reason, Uid};
-use sa_runtime::{
-    Error, Key, Resource,
-    client::{Method, Request},
-    object::Object,
-    throttle::Throttle,
-};
-use serde_json::json;
+use sa_runtime::{Error, Key, Kind, client::Client, object::Object, throttle::Throttle};
 use tokio::sync::Notify;
 
-use crate::{api, metrics::EVENTS};
+use crate::metrics::EVENTS;
 
 const MOST_PENDING: usize = 500;
 /// The API server takes no longer one.
@@ -32,20 +30,38 @@ const SENDERS: usize = 4;
 const MOST_PENDING_PER_NAMESPACE: usize = 25;
 
 pub(crate) struct Subject {
-    pub resource: Resource,
+    pub kind: Kind,
     pub key: Key,
     pub uid: Uid,
 }
 
 impl Subject {
-    pub fn new<F>(resource: Resource, object: &Object<F>) -> Self {
-        Self { resource, key: object.key.clone(), uid: object.uid.clone() }
+    pub fn new<F>(kind: Kind, object: &Object<F>) -> Self {
+        Self { kind, key: object.key.clone(), uid: object.uid.clone() }
+    }
+}
+
+/// What was being done to the object: an Event's `action`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Activity {
+    Fill,
+    Inspect,
+    Update,
+    Renew,
+    Mark,
+    Delete,
+}
+
+impl Activity {
+    /// A dry run must not tell of these, since it has not done them.
+    pub(super) fn has_changed_the_object(self) -> bool {
+        matches!(self, Self::Renew | Self::Mark | Self::Delete)
     }
 }
 
 struct Event {
     subject: Subject,
-    action: &'static str,
+    action: Activity,
     reason: Reason,
     note: String,
 }
@@ -65,7 +81,7 @@ impl Events {
         }
     }
 
-    pub fn push(&self, subject: Subject, action: &'static str, reason: Reason, note: String) {
+    pub fn push(&self, subject: Subject, action: Activity, reason: Reason, note: String) {
         let note = note[..note.floor_char_boundary(LONGEST_NOTE)].to_owned();
         let mut pending = self.pending.lock();
         let (namespace, name) = (subject.key.namespace(), subject.key.name());
@@ -79,20 +95,16 @@ impl Events {
         }
     }
 
-    /// Logs each Event, and records it too if there is a way to `send` it.
-    pub async fn deliver<Sent: Future<Output = Result<Bytes, Error>>>(
-        &self,
-        send: Option<impl Fn(Request) -> Sent>,
-    ) -> Infallible {
+    /// Logs each Event, and records it too if there is a client.
+    pub async fn deliver(&self, client: Option<&Client>) -> Infallible {
         let (mut sending, mut busy) = (FuturesUnordered::new(), HashSet::new());
         loop {
             while busy.len() < SENDERS
                 && let Some(event) = self.take_from_outside(&busy)
             {
                 busy.insert(event.subject.key.namespace().to_owned());
-                let send = send.as_ref();
                 sending.push(async move {
-                    self.record(&event, send).await;
+                    self.record(&event, client).await;
                     event.subject.key
                 });
             }
@@ -109,51 +121,52 @@ impl Events {
         pending.iter().position(is_free).and_then(|at| pending.remove(at))
     }
 
-    async fn record<Sent: Future<Output = Result<Bytes, Error>>>(
-        &self,
-        event: &Event,
-        send: Option<&impl Fn(Request) -> Sent>,
-    ) {
+    async fn record(&self, event: &Event, client: Option<&Client>) {
         self.pace.wait().await;
-        let Event { subject: Subject { resource, key, .. }, reason, note, .. } = event;
-        let (kind, namespace, name) = (resource.kind, key.namespace(), key.name());
+        let Event { subject: Subject { kind, key, .. }, reason, note, .. } = event;
+        let (kind, namespace, name) = (kind.name, key.namespace(), key.name());
         tracing::warn!(kind, namespace, name, %reason, note, "needs attention");
-        let Some(send) = send else { return };
-        let result = match async { send(event.request()?).await }.await {
-            Err(error) if error.code() != Some(409) => {
-                tracing::debug!(namespace, name, err = %error, "could not record an Event");
-                "failed"
-            }
-            _ => "recorded",
-        };
+        let Some(client) = client else { return };
+        let api = Api::namespaced(client.kube(), namespace);
+        let result =
+            match api.create(&PostParams::default(), &event.build()).await.map_err(Error::from) {
+                Err(error) if error.code() != Some(409) => {
+                    tracing::debug!(namespace, name, err = %error, "could not record an Event");
+                    "failed"
+                }
+                _ => "recorded",
+            };
         EVENTS.with_label_values(&[result]).inc();
     }
 }
 
 impl Event {
-    fn request(&self) -> Result<Request, Error> {
-        let Self { subject: Subject { resource, key, uid }, action, reason, note } = self;
+    fn build(&self) -> v1::Event {
+        let Self { subject: Subject { kind, key, uid }, action, reason, note } = self;
+        let (action, some) = (format!("{action:?}"), |text: &str| Some(text.to_owned()));
         // The name follows from the content, so a new leader repeats nothing that is still shown.
         let mut hasher = DefaultHasher::new();
-        (uid, action, reason, note).hash(&mut hasher);
+        (uid, &action, reason, note).hash(&mut hasher);
         let stem = key.name()[..key.name().floor_char_boundary(200)].trim_end_matches(['.', '-']);
-        let event = json!({
-            "metadata": { "name": format!("{stem}.{:016x}", hasher.finish()) },
-            "eventTime": Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),
-            "type": "Warning",
-            "action": action,
-            "reason": reason.to_string(),
-            "note": note,
-            "reportingController": crate::NAME,
-            "reportingInstance": sa_runtime::hostname(),
-            "regarding": {
-                "apiVersion": resource.api_version,
-                "kind": resource.kind,
-                "namespace": key.namespace(),
-                "name": key.name(),
-                "uid": **uid,
-            },
-        });
-        Request::json(Method::POST, api::EVENTS.path(key.namespace()), &event)
+        let name = Some(format!("{stem}.{:016x}", hasher.finish()));
+        v1::Event {
+            metadata: ObjectMeta { name, ..ObjectMeta::default() },
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: some("Warning"),
+            action: Some(action),
+            reason: Some(reason.to_string()),
+            note: some(note),
+            reporting_controller: some(crate::NAME),
+            reporting_instance: Some(sa_runtime::hostname()),
+            regarding: Some(ObjectReference {
+                api_version: some(kind.version),
+                kind: some(kind.name),
+                namespace: some(key.namespace()),
+                name: some(key.name()),
+                uid: some(uid),
+                ..ObjectReference::default()
+            }),
+            ..v1::Event::default()
+        }
     }
 }

@@ -2,7 +2,7 @@
 //! admission webhook keeps undoing them.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -10,7 +10,7 @@ use std::{
 use chrono::Utc;
 use parking_lot::Mutex;
 use sa_policy::{Uid, fight::Reverts};
-use sa_runtime::{Key, managers, throttle::Throttle};
+use sa_runtime::{Key, throttle::Throttle};
 
 use super::Action;
 use crate::metrics::{FIGHTS, FOUGHT_OVER};
@@ -20,8 +20,8 @@ const MOST_NAMED_RIVALS: usize = 8;
 const OTHER_RIVALS: &str = "other";
 const UNKNOWN_RIVAL: &str = "unknown";
 
-/// A kind of write, and its object. The UID is the namespace's for an object that is created.
-type Target = (Action, Key, Uid);
+/// An object, and a kind of write to it. The UID is the namespace's for an object that is created.
+type Target = (Key, Option<Action>, Uid);
 
 #[derive(Default)]
 struct Fight {
@@ -33,15 +33,16 @@ struct Fight {
 }
 
 pub(crate) struct Fights {
-    fights: Arc<Mutex<HashMap<Target, Fight>>>,
+    fights: Arc<Mutex<BTreeMap<Target, Fight>>>,
     rivals: Mutex<BTreeSet<Arc<str>>>,
     /// However many objects are fought over, their writes share this.
     trickle: Throttle,
+    pruning: Throttle,
 }
 
 impl Fights {
     pub fn new() -> Self {
-        let fights = Arc::<Mutex<HashMap<Target, Fight>>>::default();
+        let fights = Arc::<Mutex<BTreeMap<Target, Fight>>>::default();
         let measured = fights.clone();
         sa_runtime::metrics::before_scrape(move || {
             FOUGHT_OVER.reset();
@@ -54,7 +55,12 @@ impl Fights {
             }
         });
         FIGHTS.with_label_values(&[OTHER_RIVALS]);
-        Self { fights, rivals: Mutex::default(), trickle: Throttle::new(Duration::from_secs(1), 5) }
+        Self {
+            fights,
+            rivals: Mutex::default(),
+            trickle: Throttle::new(Duration::from_secs(1), 5),
+            pruning: Throttle::new(Duration::from_secs(2), 1),
+        }
     }
 
     /// Notes that an object which held our CA no longer does, however long ago we wrote it.
@@ -64,7 +70,20 @@ impl Fights {
 
     /// A new CA may be the operator's answer to the fight, so it starts with a clean slate.
     pub fn forget(&self) {
-        *self.fights.lock() = HashMap::new();
+        *self.fights.lock() = BTreeMap::new();
+    }
+
+    /// Notes that the object needs some work. Its turn may come much later.
+    pub fn note_change(&self, key: &Key) {
+        let mut fights = self.fights.lock();
+        let from = fights.range_mut((key.clone(), None, Uid::default())..);
+        for (_, fight) in from.take_while(|(target, _)| target.0 == *key) {
+            fight.reverts.note_change(Utc::now());
+        }
+    }
+
+    pub(super) fn is_on(&self, action: Action, key: &Key, uid: &Uid) -> bool {
+        self.fights.lock().get(&target(action, key, uid)).is_some_and(Fight::is_on)
     }
 
     /// How long a write that is due has to wait, if at all.
@@ -85,12 +104,12 @@ impl Fights {
         action: Action,
         key: &Key,
         uid: &Uid,
-        rival: impl FnOnce() -> Option<String>,
+        rival: Option<String>,
     ) -> Option<String> {
         self.update(action, key, uid, |fight| {
             fight.reverts.note_write(Utc::now());
             fight.has_turn = false;
-            let rival = fight.is_on().then(rival)?;
+            let rival = fight.is_on().then_some(rival)?;
             let label = fight.rival.insert(self.label(rival.as_deref().unwrap_or(UNKNOWN_RIVAL)));
             FIGHTS.with_label_values(&[&**label]).inc();
             Some(match rival {
@@ -121,10 +140,8 @@ impl Fights {
         edit: impl FnOnce(&mut Fight) -> T,
     ) -> T {
         let mut fights = self.fights.lock();
-        if fights.len() == fights.capacity() {
+        if self.pruning.allows() {
             prune(&mut fights);
-            let room = fights.len();
-            fights.reserve(room);
         }
         edit(fights.entry(target(action, key, uid)).or_default())
     }
@@ -139,19 +156,10 @@ impl Fight {
 /// A Secret that keeps coming back after its deletion has a new UID each time.
 fn target(action: Action, key: &Key, uid: &Uid) -> Target {
     let uid = if matches!(action, Action::DeleteToken(_)) { Uid::default() } else { uid.clone() };
-    (action, key.clone(), uid)
+    (key.clone(), Some(action), uid)
 }
 
-fn prune(fights: &mut HashMap<Target, Fight>) {
+fn prune(fights: &mut BTreeMap<Target, Fight>) {
     let now = Utc::now();
     fights.retain(|_, fight| fight.reverts.is_worth_keeping(now));
-    fights.shrink_to_fit();
-}
-
-/// The field manager, other than us, that wrote an object's `ca.crt`.
-pub fn ca_writer(object: &[u8]) -> Option<String> {
-    let wrote_it = |(manager, owned): &(String, String)| {
-        ![crate::NAME, ""].contains(&&**manager) && owned.contains("\"f:ca.crt\"")
-    };
-    Some(managers(object).ok()?.into_iter().find(wrote_it)?.0)
 }

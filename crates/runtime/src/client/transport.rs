@@ -1,155 +1,182 @@
-//! The HTTP stack under the client: kube's TLS and authentication over HTTP/2 with pings.
-//!
-//! kube's own stack retries writes for minutes, which outlives a lease, and takes five minutes to
-//! notice a dead connection.
+//! kube's TLS and authentication over HTTP/2 with pings. kube's own transport is HTTP/1.1, and takes
+//! five minutes to notice a dead connection.
 
 use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{
         self,
-        connect::{Connect, Connection as _, HttpConnector, capture_connection, proxy::Tunnel},
+        connect::{Connection as _, capture_connection},
     },
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Config, client::ConfigExt};
-use parking_lot::Mutex;
-use tokio::net::TcpStream;
+use rustls::{
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
 use tower::{BoxError, ServiceBuilder, ServiceExt, timeout::Timeout, util::BoxCloneSyncService};
 
+use super::proxy;
 use crate::{
     Error,
-    connection::{Connection, ConnectionError},
+    connection::{Connection, ConnectionError, Credentials},
     link::Link,
 };
 
-pub(super) type Transport = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
+/// It also names the field manager of our writes.
+const AGENT: &str = concat!("sa-controller-manager/", env!("CARGO_PKG_VERSION"));
+/// Covers a silent name server, and the TLS handshake.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Together these find a black-holed connection well inside a lease's renew deadline.
+pub(super) const PING_AFTER: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(4);
+/// Bounds how much of a watch can be buffered ahead of the decoder.
+const STREAM_WINDOW: u32 = 512 * 1024;
 
 /// Asked until the request that carries it has a connection to leave on.
 pub(super) type LastCheck = Arc<dyn Fn() -> Result<(), Error> + Send + Sync>;
+type Service = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
 
-/// Covers the TLS handshake too.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-/// Together these find a black-holed connection well inside a lease's renew deadline.
-const PING_AFTER: Duration = Duration::from_secs(2);
-const PING_TIMEOUT: Duration = Duration::from_secs(4);
-/// Bounds how much of a list can be buffered ahead of the decoder.
-const STREAM_WINDOW: u32 = 512 * 1024;
-
-pub(super) fn build(connection: &Connection, link: &Link) -> Result<Transport, ConnectionError> {
-    stack(&connection.config, link)
-        .map_err(|problem| ConnectionError { origin: connection.origin.clone(), problem })
+pub(super) struct Transport {
+    connection: Connection,
+    link: Link,
+    pool: tokio::sync::Mutex<Pool>,
 }
 
-fn stack(config: &Config, link: &Link) -> Result<Transport, String> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    // For a server that speaks only HTTP/1.1, which has no pings.
-    tcp.set_keepalive(Some(PING_AFTER));
-    tcp.set_keepalive_interval(Some(PING_AFTER));
-    tcp.set_keepalive_retries(Some(2));
+/// The open connections, and what they were made with.
+struct Pool {
+    service: Service,
+    credentials: Arc<Credentials>,
+    reconnects: u64,
+}
 
-    let mut tls = HttpsConnectorBuilder::new()
-        .with_tls_config(config.rustls_client_config().map_err(explain)?)
-        .https_or_http();
+impl Transport {
+    pub fn new(connection: &Connection, link: &Link) -> Result<Self, ConnectionError> {
+        let pool = Pool::new(connection, link)?.into();
+        Ok(Self { connection: connection.clone(), link: link.clone(), pool })
+    }
+
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, BoxError> {
+        let mut pool = self.pool.lock().await;
+        if pool.credentials.have_expired() || pool.reconnects != self.link.reconnects() {
+            let (connection, link) = (self.connection.clone(), self.link.clone());
+            let renewed =
+                tokio::task::spawn_blocking(move || Pool::new(&connection, &link)).await?;
+            *pool = renewed.map_err(|error| Error::Other(error.to_string()))?;
+        }
+        let (service, credentials, reset) =
+            (pool.service.clone(), pool.credentials.clone(), self.link.next_reset());
+        drop(pool);
+        let reply = tokio::select! {
+            reply = service.oneshot(request.map(Full::new)) => reply?,
+            () = reset => return Err("the connection was given up".into()),
+        };
+        if reply.status() == StatusCode::UNAUTHORIZED {
+            credentials.note_rejection();
+        }
+        Ok(reply)
+    }
+}
+
+impl Pool {
+    fn new(connection: &Connection, link: &Link) -> Result<Self, ConnectionError> {
+        let (reconnects, credentials) = (link.reconnects(), connection.credentials()?);
+        let service = service(connection, &credentials, link.clone());
+        Ok(Self {
+            service: service.map_err(|problem| connection.error(problem))?,
+            credentials,
+            reconnects,
+        })
+    }
+}
+
+fn service(
+    connection: &Connection,
+    credentials: &Credentials,
+    link: Link,
+) -> Result<Service, String> {
+    let mut config = connection.config.clone();
+    config.auth_info.token = credentials.token.as_deref().map(Into::into);
+    config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
+
+    let mut tls =
+        HttpsConnectorBuilder::new().with_tls_config(tls(&config, credentials)?).https_or_http();
     if let Some(name) = config.tls_server_name.clone().filter(|name| !name.is_empty()) {
         let name =
             name.try_into().map_err(|_| "its tls-server-name is no host name; correct it")?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
-    let tls = tls.enable_all_versions();
-
-    let opened = link.clone();
-    // HTTP/1.1 opens connections as a matter of course.
-    let note = move |stream: MaybeHttpsStream<TokioIo<TcpStream>>| {
+    let tcp = proxy::connector(&config.cluster_url, connection.proxy_url.as_deref())?;
+    let connector = tls.enable_all_versions().wrap_connector(tcp).map_response(move |stream| {
+        // HTTP/1.1 opens connections as a matter of course.
         if stream.connected().is_negotiated_h2() {
-            opened.note_connection();
+            link.note_connection();
         }
         stream
-    };
+    });
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .http2_keep_alive_interval(PING_AFTER)
+        .http2_keep_alive_timeout(PING_TIMEOUT)
+        .http2_keep_alive_while_idle(true)
+        .http2_initial_stream_window_size(STREAM_WINDOW)
+        .build(Timeout::new(connector, CONNECT_TIMEOUT).map_future(Box::pin));
 
-    match &config.proxy_url {
-        None => {
-            let direct = tls.wrap_connector(tcp).map_response(note);
-            layers(config, link, Timeout::new(direct, CONNECT_TIMEOUT).map_future(Box::pin))
-        }
-        Some(proxy) if proxy.scheme_str() == Some("http") => {
-            let tunnel = tls.wrap_connector(Tunnel::new(proxy.clone(), tcp)).map_response(note);
-            layers(config, link, Timeout::new(tunnel, CONNECT_TIMEOUT).map_future(Box::pin))
-        }
-        Some(_) => {
-            Err("only an http:// proxy is supported; change proxy-url or HTTPS_PROXY".into())
-        }
-    }
-}
-
-fn layers(
-    config: &Config,
-    link: &Link,
-    connector: impl Connect + Clone + Send + Sync + 'static,
-) -> Result<Transport, String> {
-    let new_pool = move || {
-        legacy::Client::builder(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .pool_timer(TokioTimer::new())
-            .http2_keep_alive_interval(PING_AFTER)
-            .http2_keep_alive_timeout(PING_TIMEOUT)
-            .http2_keep_alive_while_idle(true)
-            .http2_initial_stream_window_size(STREAM_WINDOW)
-            .build(connector.clone())
-    };
-    let (link, pool) = (link.clone(), Arc::new(Mutex::new((link.resets(), new_pool()))));
-    let send = move |mut request: Request<Full<Bytes>>| {
-        let mut pool = pool.lock();
-        if pool.0 != link.resets() {
-            *pool = (link.resets(), new_pool());
-        }
+    let check_and_send = move |mut request: Request<Full<Bytes>>| {
         let check = request.extensions_mut().remove::<LastCheck>();
-        let (connection, reset) = (capture_connection(&mut request), link.next_reset());
-        let reply = pool.1.request(request);
+        let (connection, reply) = (capture_connection(&mut request), http.request(request));
         async move {
             let mut reply = pin!(reply);
-            let checked = poll_fn(|context| {
-                if let Some(check) = &check
-                    && connection.connection_metadata().is_none()
+            poll_fn(|context| {
+                if let Some(check) =
+                    check.as_ref().filter(|_| connection.connection_metadata().is_none())
                 {
                     check()?;
                 }
                 reply.as_mut().poll(context).map_err(BoxError::from)
-            });
-            tokio::select! {
-                reply = checked => reply,
-                () = reset => Err("the connection was given up".into()),
-            }
+            })
+            .await
         }
     };
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer().map_err(explain)?)
-        .layer(config.extra_headers_layer().map_err(explain)?)
-        .service_fn(send);
-    Ok(BoxCloneSyncService::new(service))
+    // The library's own messages can hold a credential.
+    let auth = config
+        .auth_layer()
+        .map_err(|_| "its auth-provider failed; run `kubectl version` with it")?;
+    let headers = config
+        .extra_headers_layer()
+        .map_err(|_| "the identity to impersonate is not valid header text; correct it")?;
+    let layers =
+        ServiceBuilder::new().layer(config.base_uri_layer()).option_layer(auth).layer(headers);
+    Ok(BoxCloneSyncService::new(layers.service_fn(check_and_send)))
 }
 
-/// The library's own messages can hold a plugin's output or a line of a key.
-fn explain(error: kube::Error) -> String {
-    match error {
-        kube::Error::Auth(_) => {
-            "its credential plugin failed; run `kubectl version` with it to see why"
-        }
-        kube::Error::HttpError(_) => {
-            "the identity to impersonate is not valid header text; correct it"
-        }
-        _ => {
-            "its CA, client certificate or client key is unusable; \
-             give X.509 v3 certificates and the matching key, as PEM"
-        }
-    }
-    .to_owned()
+fn tls(config: &Config, credentials: &Credentials) -> Result<rustls::ClientConfig, &'static str> {
+    let mut tls = config
+        .rustls_client_config()
+        .map_err(|_| "its CA is unusable; give certificates, as PEM")?;
+    let Some((certificate, key)) = &credentials.identity else { return Ok(tls) };
+    // rustls' usual way in refuses X.509 v1, only because it cannot match such a certificate to its key.
+    let identity = || {
+        let chain =
+            CertificateDer::pem_slice_iter(certificate).collect::<Result<Vec<_>, _>>().ok()?;
+        let key = tls
+            .crypto_provider()
+            .key_provider
+            .load_private_key(PrivateKeyDer::from_pem_slice(key).ok()?);
+        let identity = CertifiedKey::new(chain, key.ok()?);
+        matches!(identity.keys_match(), Ok(()) | Err(rustls::Error::InvalidCertificate(_)))
+            .then_some(identity)
+    };
+    let identity = identity().ok_or(
+        "its client certificate or key is unusable; give a certificate and its own key, as PEM",
+    )?;
+    tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+    Ok(tls)
 }

@@ -1,92 +1,85 @@
 //! A Lease as it is stored.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use prost::Message;
+use k8s_openapi::{
+    api::coordination::v1::LeaseSpec, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+};
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Draft, Error, Key,
-    object::{Facts, Meta, Object},
-    protobuf::{Fields, Time, values_at},
+    Key,
+    object::Facts,
+    slim::{Meta, Unknown},
 };
 
-const SPEC: u32 = 2;
-
-#[derive(Clone)]
-pub(super) struct Record {
-    draft: Draft,
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Record {
+    pub metadata: Meta,
     spec: Spec,
-    stored: bool,
 }
 
-#[derive(Clone, Message)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 struct Spec {
-    #[prost(bytes, optional, tag = 1)]
-    holder_identity: Option<Vec<u8>>,
-    #[prost(int32, tag = 2)]
-    lease_duration_seconds: i32,
-    #[prost(message, optional, tag = 3)]
-    acquire_time: Option<Time>,
-    #[prost(message, optional, tag = 4)]
-    renew_time: Option<Time>,
-    #[prost(int32, optional, tag = 5)]
-    lease_transitions: Option<i32>,
+    #[serde(flatten)]
+    known: LeaseSpec,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+crate::slim!(Record);
+
+impl Facts for Record {
+    type Source = Self;
+
+    fn of(source: &Self) -> Self {
+        source.clone()
+    }
 }
 
 impl Record {
-    pub fn unclaimed(key: &Key) -> Self {
-        Self {
-            draft: Draft::new(key.name(), Fields::default()),
-            spec: Spec::default(),
-            stored: false,
-        }
+    pub(super) fn unclaimed(key: &Key) -> Self {
+        let mut record = Self::default();
+        record.metadata.known.name = Some(key.name().into());
+        record
     }
 
-    pub fn holder(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(self.spec.holder_identity())
+    pub fn holder(&self) -> &str {
+        self.spec.known.holder_identity.as_deref().unwrap_or_default()
     }
 
-    pub fn duration(&self) -> Duration {
-        Duration::from_secs(self.spec.lease_duration_seconds.try_into().unwrap_or_default())
+    pub(super) fn duration(&self) -> Duration {
+        Duration::from_secs(self.spec.known.lease_duration_seconds.unwrap_or(0).max(0) as u64)
     }
 
     /// Goes by the holder's clock, so it is good for advice and never for an election.
-    pub fn is_held_at(&self, now: DateTime<Utc>) -> bool {
-        let renewed = self.spec.renew_time.and_then(Time::read);
-        !self.holder().is_empty() && renewed.is_some_and(|renewed| now - self.duration() < renewed)
+    pub(super) fn is_held_at(&self, now: DateTime<Utc>) -> bool {
+        let renewed = self.spec.known.renew_time.as_ref().map(|time| time.0.as_millisecond());
+        !self.holder().is_empty() && renewed > Some((now - self.duration()).timestamp_millis())
     }
 
-    pub fn is_stored(&self) -> bool {
-        self.stored
+    pub(super) fn is_stored(&self) -> bool {
+        !self.metadata.uid().is_empty()
     }
 
     /// Whether `other` shows no sign of life from the holder beyond what this one does.
-    pub fn same_claim(&self, other: &Self) -> bool {
-        self.draft.fields == other.draft.fields
+    pub(super) fn same_claim(&self, other: &Self) -> bool {
+        self.spec == other.spec
     }
 
     /// This Lease as held by `identity` from now. An empty identity releases it.
-    pub fn held_by(&self, identity: &str, duration: Duration) -> Draft {
-        let now = Time::of(Utc::now());
-        let acquires = self.holder() != identity && !identity.is_empty();
-        let claim = Spec {
-            holder_identity: Some(identity.into()),
-            lease_duration_seconds: duration.as_secs_f64().ceil() as i32,
-            acquire_time: acquires.then_some(now),
-            renew_time: Some(now),
-            lease_transitions: acquires
-                .then(|| self.spec.lease_transitions().saturating_add(self.stored.into())),
-        };
-        let mut next = self.draft.clone();
-        next.fields.patch(SPEC, &claim);
+    pub(super) fn held_by(&self, identity: &str, duration: Duration) -> Self {
+        let (mut next, now) = (self.clone(), Some(MicroTime(Timestamp::now())));
+        let spec = &mut next.spec.known;
+        if self.holder() != identity && !identity.is_empty() {
+            let transitions =
+                spec.lease_transitions.unwrap_or(0).saturating_add(self.is_stored().into());
+            (spec.acquire_time, spec.lease_transitions) = (now.clone(), Some(transitions));
+        }
+        (spec.holder_identity, spec.renew_time) = (Some(identity.into()), now);
+        spec.lease_duration_seconds = Some(duration.as_secs_f64().ceil() as i32);
         next
-    }
-}
-
-impl Facts for Record {
-    fn read(object: &[u8]) -> Result<Object<Self>, Error> {
-        let spec = Spec::decode(&*values_at(object, &[SPEC])?.concat())?;
-        Ok(Meta::of(object)?.with(Self { draft: Draft::of(object)?, spec, stored: true }))
     }
 }

@@ -98,8 +98,11 @@ impl Schedule {
         !self.lanes[lane as usize].is_empty() || (lane == Lane::Retry && !self.chronic.is_empty())
     }
 
-    pub fn is_behind(&self) -> bool {
-        [Lane::Fresh, Lane::Retry, Lane::Backlog].into_iter().any(|lane| self.has_waiting(lane))
+    pub fn is_added_again(&self, key: &Key) -> bool {
+        matches!(
+            self.items.get(key),
+            Some(Item { state: State::Working { again: Some(_), .. }, .. })
+        )
     }
 
     pub fn take(&mut self, lane: Lane, metrics: &QueueMetrics) -> Option<Key> {
@@ -140,7 +143,10 @@ impl Schedule {
             (Err(error), _) => {
                 metrics.retries.inc();
                 let backoff = BACKOFF.build().nth(failures.into()).unwrap_or(LONGEST_BACKOFF);
-                (Lane::Retry, backoff.max(error.retry_after().min(LONGEST_BACKOFF)))
+                // A slow failure is no flood, and would keep a slot of the budget from others.
+                let lane =
+                    if item.at.elapsed() < shares::QUICK { Lane::Retry } else { Lane::Backlog };
+                (lane, backoff.max(error.retry_after().min(LONGEST_BACKOFF)))
             }
         };
         (item.state, item.at) = (State::Asleep(lane), Instant::now() + delay);

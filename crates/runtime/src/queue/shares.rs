@@ -1,6 +1,6 @@
 //! How many workers one namespace may hold, and how many bytes large objects may have in flight.
 //!
-//! A namespace starts with a few workers and earns one more for each key that it finishes. If a
+//! A namespace starts with a few workers and earns one more for each key that it finishes quickly. If a
 //! webhook makes its writes hang, it therefore holds only those few.
 
 use std::{collections::HashMap, time::Duration};
@@ -8,8 +8,8 @@ use std::{collections::HashMap, time::Duration};
 use crate::Key;
 
 const FIRST_SHARE: usize = 4;
-/// Work that takes longer earns no more than a quarter of the workers.
-const QUICK: Duration = Duration::from_secs(1);
+/// Work that takes longer puts its namespace back to the first share.
+pub(super) const QUICK: Duration = Duration::from_secs(1);
 const LARGE_OBJECT: u32 = 64 * 1024;
 const LARGE_BYTES_AT_ONCE: u32 = 1024 * 1024;
 /// Large objects wait as one group. No namespace has this name.
@@ -53,8 +53,9 @@ impl Shares {
         let group = group(key, size);
         self.large_bytes -= if group == LARGE { size } else { 0 };
         let Some(share) = self.namespaces.get_mut(group) else { return };
-        let quarters = if took < QUICK { 3 } else { 1 };
-        share.allowed = (share.allowed + 1).min((self.workers * quarters / 4).max(1));
+        let most =
+            if took < QUICK { self.workers * 3 / 4 } else { FIRST_SHARE.min(self.workers / 2) };
+        share.allowed = (share.allowed + 1).min(most.max(1));
         share.held -= 1;
         if share.held == 0 {
             self.namespaces.remove(group);

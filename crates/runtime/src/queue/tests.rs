@@ -145,20 +145,6 @@ async fn a_first_retry_does_not_wait_behind_keys_that_always_fail() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_thread_pauses_only_under_a_stream_that_the_workers_keep_up_with() {
-    for (keys, pauses) in [(0, false), (1, false), (8, true), (9, false)] {
-        let rig = Rig::new(8);
-        rig.during(async {
-            (0..keys).for_each(|index| rig.add(&format!("n{index}"), 1, Lane::Fresh));
-            sleep(SECOND / 200).await;
-            assert_eq!(pacing::may_pause(), pauses, "{keys} keys");
-        })
-        .await;
-        assert!(!pacing::may_pause(), "after the queue has stopped");
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_namespace_whose_work_hangs_holds_few_workers_and_a_quick_one_earns_most() {
     let rig = Rig::new(48);
     rig.during(async {

@@ -12,13 +12,13 @@ use anyhow::Result;
 use chrono::NaiveDate;
 use clap::{Args, ValueEnum};
 use item::Item;
-use sa_controllers::survey::{Forecasting, Row, Survey, survey};
+use sa_audit::scan::{Forecasting, Row, Scan, scan};
 use sa_policy::Reason;
 use serde::Serialize;
 
-use super::Outcome;
+use crate::outcome::Outcome;
 use crate::{
-    flags::{CleanUpPeriod, ConnectionFlags, ScopeFlags, delta, go},
+    flags::{CleanUpPeriod, CommandFlags, ScopeFlags, delta, go},
     output::{self, Progress},
 };
 
@@ -51,7 +51,7 @@ pub struct AuditFlags {
     expiring_within: Duration,
 
     #[command(flatten)]
-    connection: ConnectionFlags,
+    connection: CommandFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -107,8 +107,7 @@ struct Document<'a> {
 }
 
 pub async fn run(flags: AuditFlags) -> Result<Outcome> {
-    let connection = flags.connection.source().load()?;
-    let client = flags.connection.client(&connection, None)?;
+    let (connection, client) = flags.connection.connect()?;
     let (scope, phrase) = flags.scope.resolve(&connection);
     let rules = if flags.rules == Rules::Stock { "stock" } else { "ours" };
     output::remark(format!("Auditing {phrase}, with --rules={rules}"));
@@ -116,7 +115,7 @@ pub async fn run(flags: AuditFlags) -> Result<Outcome> {
     let forecasting =
         Forecasting { period: flags.period.get(), stock_rules: flags.rules == Rules::Stock };
     let progress = Progress::start();
-    let mut found = survey(&client, &scope, Some(forecasting), &|stage, done, total| {
+    let mut found = scan(&client, &scope, Some(forecasting), &|stage, done, total| {
         progress.update(stage, done, total)
     })
     .await?;
@@ -147,7 +146,7 @@ impl AuditFlags {
     fn write(
         &self,
         mut out: &mut dyn Write,
-        found: &Survey,
+        found: &Scan,
         namespace: &str,
         horizon: NaiveDate,
     ) -> io::Result<()> {

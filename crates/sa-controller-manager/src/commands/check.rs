@@ -4,17 +4,17 @@ mod stock;
 
 use anyhow::Result;
 use clap::Args;
-use sa_controllers::{
-    Controller, Settings, api,
+use sa_cluster::{
+    api,
     facts::RootCaFacts,
-    permissions,
     signing::{KeyHandle, KeySource, Trust},
 };
+use sa_controllers::{ROOT_CA, Settings, permissions};
 use sa_jwt::CaBundle;
 use sa_policy::CaDigest;
 use sa_runtime::{
     Error, Key,
-    client::{Client, Request},
+    client::{Client, Options},
     connection::Connection,
     lease,
     object::Facts,
@@ -23,7 +23,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use stock::Stock;
 
-use super::Outcome;
+use crate::outcome::Outcome;
 use crate::{
     flags::RunFlags,
     inputs::{Inputs, Signing},
@@ -82,11 +82,13 @@ impl Finding {
 
 pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcome> {
     let (settings, election) = (flags.settings()?, flags.election()?);
+    flags.service.logging.install_if_verbose();
     let Inputs { signing, ca, connection } = Inputs::load(&flags, &settings)?;
-    let client = &flags.connection.client(&connection, None)?;
+    let client =
+        &flags.connection.client(&connection, Options { patient: true, ..Options::default() })?;
 
     let (mut findings, mut complete) = (vec![], true);
-    match client.call(Request::get_json("/version")).await {
+    match client.get_text("/version").await {
         Err(error) => {
             let fix = format!("check the address, CA and credentials in {}", connection.origin());
             findings.push(
@@ -143,8 +145,8 @@ fn could_not_run(error: Error) -> Finding {
     Status::Skipped.because(format!("it could not run: {error}"))
 }
 
-fn server(host: &str, version: &[u8]) -> Result<Finding, Error> {
-    let version: Value = serde_json::from_slice(version)?;
+fn server(host: &str, version: &str) -> Result<Finding, Error> {
+    let version: Value = serde_json::from_str(version)?;
     let text = |field: &str| version[field].as_str().unwrap_or_default();
     let found = format!("{host} runs Kubernetes {}", text("gitVersion"));
     let (oldest, newest) = (TESTED_MINORS.start(), TESTED_MINORS.end());
@@ -172,7 +174,7 @@ async fn granted(
             missing.push(permission);
         }
     }
-    let status = match missing.iter().all(|permission| permission.optional) {
+    let status = match missing.iter().all(|permission| permission.is_optional()) {
         _ if missing.is_empty() => {
             return Ok(Status::Pass.because(format!("all {} are granted", needed.len())));
         }
@@ -189,7 +191,7 @@ async fn signing_key(client: &Client, signing: Option<Signing>) -> Result<Findin
     let key = match signing {
         None => return Ok(Status::Skipped.because("nothing is signed with these flags")),
         Some(Signing::File(_, key)) => KeyHandle::File(key),
-        Some(Signing::Endpoint(signer)) => match KeySource::Signer(signer).current().await {
+        Some(Signing::Endpoint(signer)) => match KeySource::External(signer).current().await {
             Ok(key) => key,
             Err(error) => {
                 return Ok(Status::Fail
@@ -198,8 +200,11 @@ async fn signing_key(client: &Client, signing: Option<Signing>) -> Result<Findin
             }
         },
     };
-    let trust =
-        if key.is_published(client).await? { Trust::Trusted } else { key.probe(client).await? };
+    let trust = if key.is_published(client).await? == Some(true) {
+        Trust::Trusted
+    } else {
+        key.probe(client).await?
+    };
     let id = key.id();
     Ok(match trust {
         Trust::Trusted => Status::Pass.because(format!("the API server trusts key {id}")),
@@ -232,8 +237,8 @@ async fn leader(client: &Client, lease: Option<&Key>) -> Result<Finding, Error> 
     let Some(lease) = lease else {
         return Ok(Status::Skipped.because("there is no election with these flags"));
     };
-    Ok(match lease::holder(client, lease).await? {
-        Some(holder) => Status::Pass.because(format!("{holder} holds the Lease {lease}")),
+    Ok(match lease::if_held(client, lease).await? {
+        Some(held) => Status::Pass.because(format!("{} holds the Lease {lease}", held.holder())),
         None => Status::Warn
             .because(format!(
                 "nobody holds the Lease {lease}, so these controllers are not running"
@@ -247,13 +252,13 @@ async fn published(
     ca: Option<&CaBundle>,
     settings: &Settings,
 ) -> Result<Finding, Error> {
-    let Some(ca) = ca.filter(|_| settings.controllers.has(Controller::RootCa)) else {
+    let Some(ca) = ca.filter(|_| settings.controllers.has(&ROOT_CA)) else {
         return Ok(Status::Skipped.because("the root CA publisher is off"));
     };
     let key = Key::new("kube-system", api::ROOT_CA);
-    Ok(match client.get(api::CONFIG_MAPS, &key).await?.map(|stored| RootCaFacts::read(&stored)).transpose()? {
+    Ok(match client.get(api::CONFIG_MAPS, &key).await?.map(|stored| RootCaFacts::of(&stored)) {
         None => Status::Skipped.because(format!("{key} does not exist yet")),
-        Some(found) if found.facts.0.ca == Some(CaDigest(ca.digest())) => Status::Pass.because(format!("the CA equals the one in {key}")),
+        Some(found) if found.0.ca == Some(CaDigest(ca.digest())) => Status::Pass.because(format!("the CA equals the one in {key}")),
         Some(_) => Status::Fail
             .because(format!("the CA differs from the one in {key}, and would replace it everywhere"))
             .fix("give the file that kube-controller-manager has as --root-ca-file, unless you mean to change the CA"),

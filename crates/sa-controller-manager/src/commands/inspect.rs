@@ -8,20 +8,16 @@ use std::{
 use anyhow::{Result, bail};
 use chrono::{DateTime, SecondsFormat};
 use clap::Args;
-use sa_controllers::{
-    api,
-    inspection::{Inspection, bound_object, inspect},
-    verifier::Verifier,
-};
+use sa_audit::token::{Judgement, bound_object, judge};
+use sa_cluster::{api, verifier::Verifier};
 use sa_jwt::{Jws, KeySet, Payload};
 use sa_policy::Reason;
-use sa_runtime::{Resource, client::Client};
+use sa_runtime::{Kind, client::Client};
 use serde::Serialize;
 
-use super::Outcome;
+use crate::outcome::Outcome;
 use crate::{
-    flags::ConnectionFlags,
-    inputs::FlagFile,
+    flags::{CommandFlags, FlagFile},
     output::{self, Format},
 };
 
@@ -38,7 +34,7 @@ pub struct InspectFlags {
     output: Format,
 
     #[command(flatten)]
-    connection: ConnectionFlags,
+    connection: CommandFlags,
 }
 
 #[derive(Default, Serialize)]
@@ -98,14 +94,14 @@ pub async fn run(flags: InspectFlags) -> Result<Outcome> {
         }
         Some(jws) => {
             let (verifier, cluster, trouble) = connect(&flags.connection, keys).await;
-            let mut inspection = inspect(token, &jws, &verifier, cluster.as_ref()).await?;
+            let mut judgement = judge(token, &jws, &verifier, cluster.as_ref()).await?;
             if let Some(trouble) = trouble {
-                inspection.gaps = vec![format!("cannot ask the cluster: {trouble:#}")];
-                inspection.state = Some(inspection.state)
+                judgement.gaps = vec![format!("cannot ask the cluster: {trouble:#}")];
+                judgement.state = Some(judgement.state)
                     .filter(|state| *state != Reason::Valid)
                     .unwrap_or(Reason::Unverified);
             }
-            Report::new(&jws, inspection)
+            Report::new(&jws, judgement)
         }
     };
     output::results(|out| match flags.output {
@@ -148,7 +144,7 @@ fn diagnose(input: &str) -> &'static str {
 
 /// A cluster that cannot be reached leaves the token to be explained all the same.
 async fn connect(
-    flags: &ConnectionFlags,
+    flags: &CommandFlags,
     keys: Option<KeySet>,
 ) -> (Verifier, Option<Client>, Option<anyhow::Error>) {
     let from_file = keys.is_some();
@@ -157,7 +153,7 @@ async fn connect(
         return (verifier, None, None);
     }
     let reach = async {
-        let client = flags.client(&flags.source().load()?, None)?;
+        let (_, client) = flags.connect()?;
         if !from_file {
             verifier.refresh(&client).await?;
         }
@@ -170,13 +166,13 @@ async fn connect(
 }
 
 impl Report {
-    fn new(jws: &Jws<'_>, Inspection { state, signature, objects, gaps }: Inspection) -> Self {
-        let object = |resource: Resource, name: &str, uid: Option<&str>| {
+    fn new(jws: &Jws<'_>, Judgement { state, signature, objects, gaps }: Judgement) -> Self {
+        let object = |kind: Kind, name: &str, uid: Option<&str>| {
             let state = objects
                 .iter()
-                .find(|(kind, _)| *kind == resource)
+                .find(|(found, _)| *found == kind)
                 .map(|(_, presence)| format!("{presence:?}"));
-            Some(Object { kind: resource.kind, name: name.into(), uid: uid.map(Into::into), state })
+            Some(Object { kind: kind.name, name: name.into(), uid: uid.map(Into::into), state })
         };
         let time = |seconds: Option<i64>| {
             Some(DateTime::from_timestamp(seconds?, 0)?.to_rfc3339_opts(SecondsFormat::Secs, true))
@@ -207,7 +203,7 @@ impl Report {
                     Some(&claims.bindings.serviceaccount.uid),
                 ),
                 bound_to: bound_object(&claims)
-                    .and_then(|(resource, bound)| object(resource, &bound.name, Some(&bound.uid))),
+                    .and_then(|(kind, bound)| object(kind, &bound.name, Some(&bound.uid))),
                 audiences: claims.audiences().to_vec(),
                 issued_at: time(claims.iat),
                 expires_at: time(claims.exp),

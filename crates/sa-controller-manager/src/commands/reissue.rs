@@ -9,19 +9,15 @@ use std::{
 
 use anyhow::{Result, bail};
 use clap::{ArgAction, ArgGroup, Args};
-use sa_controllers::{
-    api,
-    facts::token_in,
-    survey::{Row, survey},
-    verifier,
-};
+use sa_audit::scan::{Row, scan};
+use sa_cluster::{api, facts::Secret, verifier};
 use sa_policy::Reason;
 use sa_runtime::{Error, client::Client, for_each, lease};
 
-use super::Outcome;
+use crate::outcome::Outcome;
 use crate::{
-    cli::Usage,
-    flags::{ConnectionFlags, LeaseFlags, ScopeFlags, go},
+    flags::{CommandFlags, LeaseFlags, ScopeFlags, go},
+    outcome::Usage,
     output::{self, Progress, count},
 };
 
@@ -60,7 +56,7 @@ pub struct ReissueFlags {
     lease: LeaseFlags,
 
     #[command(flatten)]
-    connection: ConnectionFlags,
+    connection: CommandFlags,
 }
 
 struct Step {
@@ -93,19 +89,21 @@ enum Action {
 }
 
 pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
-    let connection = flags.connection.source().load()?;
-    let client = &flags.connection.client(&connection, None)?;
-    let (scope, phrase) = flags.scope.resolve(&connection);
+    let (connection, client) = &flags.connection.connect()?;
+    let (scope, phrase) = flags.scope.resolve(connection);
     output::remark(format!("Looking at {phrase}"));
 
     let progress = Progress::start();
     let mut found =
-        survey(client, &scope, None, &|stage, done, total| progress.update(stage, done, total))
+        scan(client, &scope, None, &|stage, done, total| progress.update(stage, done, total))
             .await?;
-    let leader = match lease::announcement(client, &flags.lease.key(), api::KEY_ID_ANNOTATION).await
+    let held = lease::if_held(client, &flags.lease.key()).await;
+    let leader = match held
+        .as_ref()
+        .map(|held| held.as_ref()?.metadata.annotation(api::KEY_ID_ANNOTATION))
     {
-        Ok(Some(key)) if key.is_empty() => Leader::CannotSign,
-        Ok(Some(key)) => Leader::SignsWith(key),
+        Ok(Some("")) => Leader::CannotSign,
+        Ok(Some(key)) => Leader::SignsWith(key.into()),
         Ok(None) if flags.leader_elect => Leader::Absent,
         _ => Leader::Unknown,
     };
@@ -180,11 +178,8 @@ async fn decide(client: &Client, row: &Row, leader: &Leader) -> Result<Action, E
         }
         (state, _) if state.is_dead() => {
             // Had it worked, this would count as a use, so only tokens believed dead are tried.
-            let stored = client.get(api::SECRETS, &row.key).await?;
-            let token = stored
-                .map(|stored| token_in(&stored))
-                .transpose()?
-                .filter(|token| !token.is_empty());
+            let stored = client.get::<Secret>(api::SECRETS, &row.key).await?;
+            let token = stored.map(|stored| stored.token()).filter(|token| !token.is_empty());
             let Some(token) = token else { return refuse("it has changed meanwhile") };
             match verifier::review(client, &token, &[]).await? {
                 None => refuse(

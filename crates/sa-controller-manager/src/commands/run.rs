@@ -3,15 +3,16 @@
 use std::{convert::Infallible, future::pending, sync::Arc};
 
 use anyhow::Result;
-use sa_controllers::{Credentials, Manager, Signer, api, signing::KeySource};
+use sa_cluster::{api, signing::KeySource};
+use sa_controllers::{Credentials, Manager, SigningState};
 use sa_runtime::{
-    client::Client,
+    client::Options,
     lease::{self, Authority, Elector},
     server::{self, Health},
 };
 use tokio::sync::watch;
 
-use super::Outcome;
+use crate::outcome::Outcome;
 use crate::{
     flags::RunFlags,
     inputs::{Inputs, Signing},
@@ -22,9 +23,12 @@ use crate::{
 pub async fn run(flags: RunFlags) -> Result<Outcome> {
     let (settings, election) = (flags.settings()?, flags.election()?);
     let inputs = Inputs::load(&flags, &settings)?;
-    let client = flags.connection.client(&inputs.connection, flags.throttle())?;
+    let client = flags.connection.client(
+        &inputs.connection,
+        Options { rate_limit: flags.throttle(), ..Options::default() },
+    )?;
     // A connection of its own, so that no amount of work can delay a renewal.
-    let lease_client = flags.connection.client(&inputs.connection, None)?;
+    let lease_client = flags.connection.client(&inputs.connection, Options::default())?;
     let stop = stop_signal()?;
     let listener = flags.service.start().await?;
     tracing::info!(
@@ -33,27 +37,38 @@ pub async fn run(flags: RunFlags) -> Result<Outcome> {
         "connecting"
     );
 
-    let (credentials, reloader) =
-        reloading(&flags, inputs, vec![client.clone(), lease_client.clone()]);
+    let Inputs { signing, ca, connection } = inputs;
+    let (mut reloader, publishes_client_ca) =
+        (Reloader::default(), flags.root_ca_file.is_none() && ca.is_some());
+    let (new_ca, ca) = watch::channel(ca);
+    flags.ca_file().into_iter().for_each(|file| reloader.ca(file, new_ca.clone()));
+    let key = signing.map(|signing| key_source(signing, &mut reloader));
+    let (clients, credentials) = (
+        vec![client.clone(), lease_client.clone()],
+        Credentials { key, ca, server: connection.clone() },
+    );
     let authority = Authority::none();
     // A dry run must not pass for the leader that is missing.
     if !settings.dry_run {
         lease::export_status(flags.election.lease.key().name(), &authority);
     }
     let elector = election.map(|election| {
-        Elector::new(lease_client, client.link().clone(), election, authority.clone())
+        Arc::new(Elector::new(lease_client, client.link().clone(), election, authority.clone()))
     });
     let signs = credentials.key.is_some();
     let manager = Manager::new(settings, client, authority.clone(), credentials);
+    if let Some(trial) = manager.cheapest_list().filter(|_| connection.is_rereadable()) {
+        reloader.connection(connection, clients, trial, publishes_client_ca.then_some(new_ca));
+    }
 
-    let mut health = Health::default();
+    let (mut health, signing_state) = (Health::default(), manager.signing_state());
     manager.add_readiness_checks(&mut health.ready);
     elector.iter().for_each(|elector| elector.add_liveness_check(&mut health.live));
     listener.map(|listener| tokio::spawn(server::serve(listener, health)));
 
     tokio::select! {
         () = manager.run(stop) => {}
-        never = elect(elector.as_ref(), &authority, manager.signer(), signs) => match never {},
+        never = elect(elector.as_ref(), &authority, signing_state, signs) => match never {},
         failed = tokio::spawn(reloader.run()) => match failed?? {},
     }
     if let Some(elector) = elector {
@@ -63,9 +78,9 @@ pub async fn run(flags: RunFlags) -> Result<Outcome> {
 }
 
 async fn elect(
-    elector: Option<&Elector>,
+    elector: Option<&Arc<Elector>>,
     authority: &Authority,
-    mut signer: watch::Receiver<Signer>,
+    mut signing: watch::Receiver<SigningState>,
     signs: bool,
 ) -> Infallible {
     let Some(elector) = elector else {
@@ -77,9 +92,9 @@ async fn elect(
         loop {
             elector.announce(
                 api::KEY_ID_ANNOTATION,
-                signs.then_some(signer.borrow_and_update().key_id().unwrap_or_default()),
+                signs.then_some(signing.borrow_and_update().key_id().unwrap_or_default()),
             );
-            if signer.changed().await.is_err() {
+            if signing.changed().await.is_err() {
                 pending::<()>().await;
             }
         }
@@ -91,30 +106,15 @@ async fn elect(
     }
 }
 
-fn reloading(flags: &RunFlags, inputs: Inputs, clients: Vec<Client>) -> (Credentials, Reloader) {
-    let mut reloader = Reloader::default();
-    let key = inputs.signing.map(|signing| match signing {
-        Signing::Endpoint(signer) => KeySource::Signer(signer),
-        Signing::File(file, key) => {
-            let (sender, receiver) = watch::channel(key);
-            reloader.files("key", vec![file.clone()], move |contents| {
-                let new = Arc::new(file.parse(&contents[0], sa_jwt::SigningKey::parse)?);
-                Ok(sender.send_replace(new.clone()).id() != new.id())
-            });
-            KeySource::File(receiver)
-        }
+fn key_source(signing: Signing, reloader: &mut Reloader) -> KeySource {
+    let (file, key) = match signing {
+        Signing::Endpoint(signer) => return KeySource::External(signer),
+        Signing::File(file, key) => (file, key),
+    };
+    let (sender, receiver) = watch::channel(key);
+    reloader.files("key", vec![file.clone()], move |contents| {
+        let new = Arc::new(file.parse(&contents[0], sa_jwt::SigningKey::parse)?);
+        Ok(sender.send_replace(new.clone()).id() != new.id())
     });
-    let publishes_client_ca = flags.root_ca_file.is_none() && inputs.ca.is_some();
-    let (sender, ca) = watch::channel(inputs.ca);
-    if let Some(file) = flags.ca_file() {
-        reloader.ca(file, sender.clone());
-    }
-    if inputs.connection.is_rereadable() {
-        reloader.connection(
-            inputs.connection.clone(),
-            clients,
-            publishes_client_ca.then_some(sender),
-        );
-    }
-    (Credentials { key, ca, server: inputs.connection }, reloader)
+    KeySource::File(receiver)
 }

@@ -9,12 +9,11 @@ use sa_jwt::{PublicKey, SigningKey};
 use sa_runtime::server::{self, Health};
 use tokio::sync::watch;
 
-use super::Outcome;
+use crate::outcome::Outcome;
 use crate::{
-    flags::go,
-    inputs::FlagFile,
+    flags::{FlagFile, ServiceFlags, go},
     reload::Reloader,
-    service::{ServiceFlags, stop_signal},
+    service::stop_signal,
 };
 
 /// kube-apiserver refuses to start with less.

@@ -2,21 +2,20 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
-use sa_controllers::survey::Scope;
+use sa_audit::scan::Scope;
 use sa_runtime::{
-    client::Client,
+    client::{Client, Options},
     connection::{Connection, Source},
-    throttle::Throttle,
 };
 
 use super::{go, object_name};
-
-pub const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+use crate::logging::LogFlags;
 
 #[derive(Args)]
 #[command(next_help_heading = "API server")]
 pub struct ConnectionFlags {
-    /// The kubeconfig to use. [default: $KUBECONFIG, else the Pod's credentials, else ~/.kube/config]
+    /// The kubeconfig to use. [default: $KUBECONFIG, else ~/.kube/config, else the Pod's credentials,
+    /// which the controllers and `check` take before ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
@@ -32,6 +31,18 @@ pub struct ConnectionFlags {
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
 
+    /// Replaces the cluster's address.
+    #[arg(short, long, value_name = "URL")]
+    server: Option<String>,
+
+    /// Replaces the cluster's CA.
+    #[arg(long, value_name = "FILE")]
+    certificate_authority: Option<PathBuf>,
+
+    /// Replaces the user's bearer token. Other users of this machine can see it.
+    #[arg(long, value_name = "TOKEN")]
+    token: Option<String>,
+
     /// A user to impersonate.
     #[arg(long = "as", value_name = "USER")]
     impersonate: Option<String>,
@@ -40,8 +51,8 @@ pub struct ConnectionFlags {
     #[arg(long = "as-group", value_name = "GROUP", requires = "impersonate")]
     impersonate_groups: Vec<String>,
 
-    /// How long the API server may take to answer. [default: 35s, and 65s for a list]
-    #[arg(long, value_name = "DURATION", value_parser = go::duration)]
+    /// How long the API server may take to answer. A bare number is seconds. [default: 35s, and 65s for a list]
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
     request_timeout: Option<Duration>,
 }
 
@@ -54,18 +65,48 @@ impl ConnectionFlags {
             user: self.user.clone(),
             impersonate: self.impersonate.clone(),
             impersonate_groups: self.impersonate_groups.clone(),
-            pod_ca_file: None,
+            server: self.server.clone(),
+            token: self.token.clone(),
+            certificate_authority: self.certificate_authority.clone(),
+            ..Source::default()
         }
     }
 
+    pub fn client(&self, connection: &Connection, options: Options) -> Result<Client> {
+        let timeout = self.request_timeout.filter(|timeout| !timeout.is_zero());
+        Ok(Client::new(connection, Options { timeout, ..options })?)
+    }
+}
+
+/// For a command that is run by hand.
+#[derive(Args)]
+pub struct CommandFlags {
+    #[command(flatten)]
+    connection: ConnectionFlags,
+
+    #[command(flatten)]
+    logging: LogFlags,
+}
+
+impl CommandFlags {
     pub fn names_a_cluster(&self) -> bool {
-        self.kubeconfig.is_some() || self.context.is_some() || self.cluster.is_some()
+        let ConnectionFlags { kubeconfig, context, cluster, server, .. } = &self.connection;
+        kubeconfig.is_some() || [context, cluster, server].iter().any(|flag| flag.is_some())
     }
 
-    pub fn client(&self, connection: &Connection, throttle: Option<Throttle>) -> Result<Client> {
-        let timeout = self.request_timeout.filter(|timeout| !timeout.is_zero());
-        Ok(Client::new(connection, USER_AGENT, throttle)?.with_timeout(timeout))
+    pub fn connect(&self) -> Result<(Connection, Client)> {
+        self.logging.install_if_verbose();
+        let connection = self.connection.source().load()?;
+        let client =
+            self.connection.client(&connection, Options { patient: true, ..Options::default() })?;
+        Ok((connection, client))
     }
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    text.parse()
+        .map(|seconds: u32| Duration::from_secs(seconds.into()))
+        .or_else(|_| go::duration(text))
 }
 
 /// Which token Secrets a command covers, with kubectl's meanings.

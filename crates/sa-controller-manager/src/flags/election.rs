@@ -4,7 +4,7 @@ use clap::{ArgAction, Args};
 use sa_runtime::{Key, lease};
 
 use super::{go, object_name};
-use crate::cli::Usage;
+use crate::outcome::Usage;
 
 #[derive(Args)]
 #[command(next_help_heading = "Leader election")]

@@ -1,6 +1,6 @@
 //! One token Secret, as a JSON item and as a table row.
 
-use sa_controllers::survey::{Origin, Row};
+use sa_audit::scan::{Origin, Row};
 use serde::Serialize;
 
 pub(super) const HEADERS: [&str; WIDE] = [

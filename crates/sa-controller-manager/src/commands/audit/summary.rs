@@ -6,7 +6,7 @@ use std::{
 };
 
 use chrono::NaiveDate;
-use sa_controllers::survey::{Row, Survey};
+use sa_audit::scan::{Row, Scan};
 use sa_policy::Reason;
 
 use super::{Concern, Rules};
@@ -17,7 +17,7 @@ const MOST_KEYS: usize = 20;
 
 pub(super) fn write(
     out: &mut dyn Write,
-    found: &Survey,
+    found: &Scan,
     namespace: &str,
     rules: Rules,
     horizon: NaiveDate,

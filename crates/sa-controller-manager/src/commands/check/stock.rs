@@ -2,8 +2,12 @@
 //! so this reads its Pods' flags, or failing that, looks at who wrote the newest root CA.
 
 use chrono::TimeDelta;
-use sa_controllers::{Controller, Selection, Settings, api};
-use sa_runtime::{Error, client::Client, object::Meta, protobuf::values_at};
+use sa_cluster::{
+    api,
+    facts::{CaOwnership, pod_spec::Workload},
+};
+use sa_controllers::{CLEANER, Descriptor, Selection, Settings, TOKENS};
+use sa_runtime::{Error, client::Client};
 
 use super::{Finding, Status};
 use crate::flags::{delta, go};
@@ -20,9 +24,8 @@ impl Stock {
     pub async fn find(client: &Client) -> Self {
         let mut pods = Vec::new();
         let selection =
-            api::PODS.all().within("kube-system").with_labels(&format!("component={STOCK}"));
-        let listed =
-            client.list(&selection, |pod| command_line(pod).map(|words| pods.push(words))).await;
+            api::PODS.all().within("kube-system").with_labels(Some(&format!("component={STOCK}")));
+        let listed = client.list(&selection, |pod| pods.push(command_line(pod))).await;
         Self(if listed.is_ok() { pods } else { Vec::new() })
     }
 
@@ -44,19 +47,17 @@ impl Stock {
         } else if pods.is_empty() {
             return by_newest_root_ca(client).await;
         }
-        let names = |wanted: &dyn Fn(Controller) -> bool| {
-            let chosen = Controller::ALL.into_iter().filter(|controller| wanted(*controller));
-            Vec::from_iter(chosen.map(Controller::name)).join(", ")
-        };
-        let (ours, theirs) = (&settings.controllers, Selection::of_stock("*"));
-        let on_both = names(&|it| ours.has(it) && pods.iter().any(|pod| runs(pod, it)));
-        let on_neither =
-            names(&|it| theirs.has(it) && !ours.has(it) && !pods.iter().all(|pod| runs(pod, it)));
-        Ok(if !on_neither.is_empty() {
+        let ours = &settings.controllers;
+        let on_both =
+            Selection::matching(|it| ours.has(it) && pods.iter().any(|pod| runs(pod, it)));
+        let on_neither = Selection::matching(|it| {
+            it.upstream && !ours.has(it) && !pods.iter().all(|pod| runs(pod, it))
+        });
+        Ok(if !on_neither.0.is_empty() {
             Status::Warn
                 .because(format!("neither {STOCK} nor these flags run {on_neither}"))
                 .fix("switch each on in one of the two")
-        } else if !on_both.is_empty() {
+        } else if !on_both.0.is_empty() {
             Status::Warn.because(format!("{STOCK} still runs {on_both}")).fix(FIX)
         } else {
             Status::Pass.because(format!("{STOCK}'s flags switch them off"))
@@ -67,7 +68,7 @@ impl Stock {
         let ours = settings.clean_up_period;
         let mut theirs = self.0.iter().map(|pod| values(pod, PERIOD_FLAG).pop().unwrap_or("8760h"));
         let differs = |text: &&str| go::duration(text).map(delta) != Ok(ours);
-        if !settings.controllers.has(Controller::Cleaner) {
+        if !settings.controllers.has(&CLEANER) {
             Status::Skipped.because("the cleaner is off")
         } else if ours < TimeDelta::days(1) {
             Status::Warn
@@ -97,31 +98,26 @@ fn values<'a>(command_line: &'a [String], flag: &str) -> Vec<&'a str> {
 }
 
 /// That of a Pod's first container.
-fn command_line(pod: &[u8]) -> Result<Vec<String>, Error> {
-    const SPEC_CONTAINERS: &[u32] = &[2, 2];
-    const COMMAND: &[u32] = &[3];
-    const ARGS: &[u32] = &[4];
-    let container = values_at(pod, SPEC_CONTAINERS)?.first().copied().unwrap_or_default();
-    let words = [values_at(container, COMMAND)?, values_at(container, ARGS)?].concat();
-    Ok(words.into_iter().map(|word| String::from_utf8_lossy(word).into()).collect())
+fn command_line(pod: Workload) -> Vec<String> {
+    let first = pod.spec.containers.into_iter().flatten().next().unwrap_or_default();
+    [first.command, first.args].concat()
 }
 
-fn runs(command_line: &[String], controller: Controller) -> bool {
+fn runs(command_line: &[String], controller: &Descriptor) -> bool {
     let values = |flag| values(command_line, flag).join(",");
-    match (controller, values("--controllers")) {
-        // Newer releases appear to start this one whenever they have a key, whatever the list says.
-        (Controller::Tokens, _) => !values("--service-account-private-key-file").is_empty(),
-        (_, list) => Selection::of_stock(if list.is_empty() { "*" } else { &list }).has(controller),
+    // Newer releases appear to start this one whenever they have a key, whatever the list says.
+    if controller.name == TOKENS.name {
+        return !values("--service-account-private-key-file").is_empty();
     }
+    let list = values("--controllers");
+    controller.upstream && (list.is_empty() || controller.is_chosen_by(&list))
 }
 
 async fn by_newest_root_ca(client: &Client) -> Result<Finding, Error> {
     let mut newest = None;
-    let keep = |stored: &[u8]| {
-        let meta = Meta::of(stored)?;
-        let by_stock = sa_controllers::ca_writer(stored).is_some_and(|writer| writer == STOCK);
-        newest = newest.take().max(Some((meta.created(), !by_stock, meta.key())));
-        Ok(())
+    let keep = |CaOwnership { metadata, managers }| {
+        let by_stock = managers.iter().any(|manager| manager == STOCK);
+        newest = newest.take().max(Some((metadata.created(), !by_stock, metadata.key())));
     };
     client.list(&api::root_cas(), keep).await?;
     Ok(match newest {

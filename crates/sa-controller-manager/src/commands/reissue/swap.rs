@@ -7,19 +7,10 @@
 use std::{cell::Cell, collections::HashMap, time::Duration};
 
 use anyhow::Result;
-use sa_controllers::{
-    api,
-    facts::fingerprint_in,
-    survey::{Scope, survey},
-};
+use sa_audit::scan::{Scope, scan};
+use sa_cluster::{api, facts::Secret};
 use sa_policy::Reason;
-use sa_runtime::{
-    Draft, Error,
-    client::{Client, Request},
-    for_each,
-    object::Meta,
-    protobuf,
-};
+use sa_runtime::{Error, client::Client, for_each};
 use tokio::{
     signal::unix::SignalKind,
     time::{Instant, sleep},
@@ -93,10 +84,10 @@ pub(super) async fn carry_out(
         swaps.advance(State::Untouched, request).await?;
         swaps.wait_out(State::Requested, timeout).await?;
         // A request left behind would be answered whenever a controller next starts.
-        let take_back = |step: &Step, secret: &mut Draft| {
-            secret.annotate(api::REISSUE_ANNOTATION, None);
+        let take_back = |step: &Step, secret: &mut Secret| {
+            secret.metadata.annotate(api::REISSUE_ANNOTATION, None);
             if step.action == Action::Repair && may_clear && !interrupted.get() {
-                secret.fields.set_entry(api::DATA, "token", Some(""));
+                secret.set("token", "");
             }
         };
         swaps.advance(State::Requested, take_back).await?;
@@ -109,7 +100,7 @@ pub(super) async fn carry_out(
 
     let mut verdicts = HashMap::new();
     if swaps.all.iter().any(|swap| swap.state == State::Reissued) {
-        match survey(client, scope, None, &|_, _, _| {}).await {
+        match scan(client, scope, None, &|_, _, _| {}).await {
             Ok(found) => verdicts.extend(found.rows.into_iter().map(|row| (row.key, row.state))),
             Err(error) => output::remark(format!("incomplete: {error}")),
         }
@@ -160,8 +151,8 @@ impl Swap<'_> {
     }
 }
 
-fn request(step: &Step, secret: &mut Draft) {
-    secret.annotate(
+fn request(step: &Step, secret: &mut Secret) {
+    secret.metadata.annotate(
         api::REISSUE_ANNOTATION,
         step.row.fingerprint.map(api::reissue_request).as_deref(),
     );
@@ -189,7 +180,7 @@ impl Swaps<'_> {
     async fn advance(
         &mut self,
         state: State,
-        edit: impl Fn(&Step, &mut Draft),
+        edit: impl Fn(&Step, &mut Secret),
     ) -> Result<(), Error> {
         let (client, interrupted, total) = (self.client, self.interrupted, self.all.len());
         let mut reissued = self.all.iter().filter(|swap| swap.state == State::Reissued).count();
@@ -200,7 +191,7 @@ impl Swaps<'_> {
             match apply(client, swap.step, &edit).await {
                 Ok(next) => swap.state = next,
                 // A request may have landed all the same, so this Secret has to be visited again.
-                Err(error) if state == State::Untouched && error.is_passing() => {
+                Err(error) if state == State::Untouched && error.is_transient() => {
                     (swap.state, swap.error) = (State::Requested, Some(error));
                 }
                 Err(error) => swap.error = Some(error),
@@ -221,11 +212,11 @@ impl Swaps<'_> {
 async fn apply(
     client: &Client,
     step: &Step,
-    edit: impl Fn(&Step, &mut Draft),
+    edit: impl Fn(&Step, &mut Secret),
 ) -> Result<State, Error> {
     for _ in 1..ATTEMPTS {
         match attempt(client, step, &edit).await {
-            Err(error) if error.is_passing() || error.code() == Some(409) => {
+            Err(error) if error.is_transient() || error.code() == Some(409) => {
                 sleep(POLL_INTERVAL).await
             }
             outcome => return outcome,
@@ -237,30 +228,30 @@ async fn apply(
 async fn attempt(
     client: &Client,
     step: &Step,
-    edit: impl Fn(&Step, &mut Draft),
+    edit: impl Fn(&Step, &mut Secret),
 ) -> Result<State, Error> {
     let key = &step.row.key;
-    let stored = client.get(api::SECRETS, key).await?;
-    let Some(stored) =
-        stored.filter(|stored| Meta::of(stored).is_ok_and(|meta| *meta.uid == *step.row.uid))
-    else {
+    let stored = client.get::<Secret>(api::SECRETS, key).await?;
+    let Some(mut secret) = stored.filter(|stored| *stored.metadata.uid() == *step.row.uid) else {
         return Ok(State::Gone);
     };
-    let (state, before) = (state_of(step, &stored)?, Draft::of(&stored)?);
-    let mut after = before.clone();
-    edit(step, &mut after);
-    if after == before || !matches!(state, State::Untouched | State::Requested) {
+    let state = state_of(step, &secret);
+    edit(step, &mut secret);
+    if state == state_of(step, &secret) || !matches!(state, State::Untouched | State::Requested) {
         return Ok(state);
     }
-    let request = Request::replace(api::SECRETS, key, &after);
-    state_of(step, &protobuf::unwrap(client.call(request).await?)?)
+    let api = client.api(api::SECRETS, key.namespace());
+    Ok(state_of(step, &api.replace(key.name(), &Default::default(), &secret).await?))
 }
 
-fn state_of(step: &Step, stored: &[u8]) -> Result<State, Error> {
-    Ok(match fingerprint_in(stored)? {
-        None => State::Cleared,
-        fingerprint if fingerprint != step.row.fingerprint => State::Reissued,
-        _ if Meta::of(stored)?.annotation(api::REISSUE_ANNOTATION).is_some() => State::Requested,
+fn state_of(step: &Step, secret: &Secret) -> State {
+    let request = step.row.fingerprint.map(api::reissue_request);
+    match secret.value("token") {
+        [] => State::Cleared,
+        token if Some(sa_jwt::fingerprint(token)) != step.row.fingerprint => State::Reissued,
+        _ if secret.metadata.annotation(api::REISSUE_ANNOTATION) == request.as_deref() => {
+            State::Requested
+        }
         _ => State::Untouched,
-    })
+    }
 }

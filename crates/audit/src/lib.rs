@@ -1,0 +1,5 @@
+//! Read-only answers about tokens, by the controllers' own rules. No token that is looked at here
+//! counts as used.
+
+pub mod scan;
+pub mod token;

@@ -1,0 +1,81 @@
+//! The tokens that the published keys do not settle, held until the API server has been asked.
+
+use sa_policy::{Token, health::Signature};
+use sa_runtime::{Error, Key, for_each};
+
+use super::{Scanner, TokenSecret};
+use sa_cluster::{
+    facts::Secret,
+    verifier::{self, Signed, Verifier},
+};
+
+#[derive(Default)]
+pub(super) struct Signatures {
+    legacy: Vec<(Signed, String)>,
+    others: Vec<(Key, String)>,
+}
+
+impl Signatures {
+    pub fn keep_if_in_doubt(&mut self, secret: &TokenSecret, stored: &Secret, verifier: &Verifier) {
+        match &secret.facts.signed {
+            Some(_) if secret.facts.secret.token == Token::OtherKind => {
+                self.others.push((secret.key.clone(), stored.token()))
+            }
+            Some(signed)
+                if secret.facts.is_legacy() && verifier.signature(signed) == Signature::Unknown =>
+            {
+                self.legacy.push((signed.clone(), stored.token()));
+            }
+            _ => {}
+        }
+    }
+
+    /// An untrusted key takes one question. Under a hidden one, each signature takes its own.
+    pub async fn settle(self, scan: &mut Scanner<'_>) -> Result<(), Error> {
+        let Scanner { client, verifier, progress, reviewed, gaps, .. } = scan;
+        let in_doubt = |signed: &Signed| {
+            matches!(verifier.signature(signed), Signature::Unknown | Signature::KeyTrusted)
+        };
+        let mut asked = 0;
+        let ask = async |(signed, token): &'_ (Signed, String)| {
+            if in_doubt(signed)
+                && !verifier.has_answer(signed)
+                && verifier.refusal_pause().is_none()
+            {
+                verifier.ask(client, token, signed).await
+            } else {
+                Ok(())
+            }
+        };
+        for_each(
+            &self.legacy,
+            |entry| ask(entry),
+            |()| {
+                asked += 1;
+                progress("signatures", asked, Some(self.legacy.len()));
+            },
+        )
+        .await?;
+
+        // Only legacy tokens are stamped, so any other can simply be tried.
+        let client = *client;
+        let review = |(key, token): (Key, String)| async move {
+            Ok((key, verifier::review(client, &token, &[]).await?))
+        };
+        let wanted = self.others.len();
+        for_each(self.others, review, |(key, review)| {
+            reviewed.extend(review.map(|review| (key, review)))
+        })
+        .await?;
+
+        let unsettled = self.legacy.iter().filter(|(signed, _)| in_doubt(signed)).count() + wanted
+            - reviewed.len();
+        if unsettled > 0 {
+            gaps.insert(format!(
+                "cannot tell whether {unsettled} signatures are valid: no key in /openid/v1/jwks covers them, \
+                 or it may not be read, and a TokenReview was not allowed or gave no answer"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! A token Secret in the cache: its facts, and what was witnessed that its state no longer shows.
+
+use std::{ops::Deref, sync::Arc};
+
+use parking_lot::Mutex;
+use sa_cluster::facts::{Secret, SecretFacts};
+use sa_policy::{Reason, Uid, token::Ending};
+use sa_runtime::{link::Epoch, object::Facts};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// Bytes for some 30,000 ordinary Secrets. Beyond them, a fill costs a GET as well.
+static BODY_BUDGET: Semaphore = Semaphore::const_new(16 * 1024 * 1024);
+const LARGEST_BODY: usize = 16 * 1024;
+
+pub(crate) struct TrackedSecret {
+    facts: SecretFacts,
+    /// As JSON. Kept only while there is no token, so that the fill is a single request.
+    body: Option<Box<(Box<[u8]>, SemaphorePermit<'static>)>>,
+    /// Shared by all versions of this Secret.
+    pub history: Arc<Mutex<History>>,
+}
+
+impl TrackedSecret {
+    pub fn new(source: &Secret, facts: SecretFacts) -> Self {
+        let keep = || {
+            let json = serde_json::to_vec(source).ok().filter(|json| json.len() <= LARGEST_BODY)?;
+            let room = BODY_BUDGET.try_acquire_many(json.len() as u32).ok()?;
+            Some(Box::new((json.into(), room)))
+        };
+        Self {
+            body: if facts.secret.has_token() { None } else { keep() },
+            facts,
+            history: Arc::default(),
+        }
+    }
+
+    pub fn body(&self) -> Option<Secret> {
+        serde_json::from_slice(&self.body.as_ref()?.0).ok()
+    }
+}
+
+impl Facts for TrackedSecret {
+    type Source = Secret;
+
+    fn of(source: &Secret) -> Self {
+        Self::new(source, SecretFacts::of(source))
+    }
+
+    fn inherit(&mut self, previous: &Self) {
+        self.history = previous.history.clone();
+    }
+}
+
+impl Deref for TrackedSecret {
+    type Target = SecretFacts;
+
+    fn deref(&self) -> &SecretFacts {
+        &self.facts
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// The resourceVersion at which it was seen being tied to an account's UID.
+    pub bound_at: Option<u64>,
+    pub born_with: Option<Uid>,
+    pub account_end: Option<Box<AccountEnd>>,
+    /// Why it waits, as last reported.
+    pub waiting: Option<Reason>,
+    /// What is wrong with its token, as last reported.
+    pub finding: Option<Reason>,
+    /// The cleaner's last look found no Pod or template that names it.
+    pub unreferenced: bool,
+}
+
+pub(crate) struct AccountEnd {
+    pub uid: Uid,
+    /// A resourceVersion at which the account was gone.
+    pub version: Option<u64>,
+    /// When the watch delivered its deletion. `None` if a list merely lacked it.
+    pub witnessed_in: Option<Epoch>,
+}
+
+impl History {
+    /// Versions of different kinds are comparable when one etcd holds both. Where it does not, the
+    /// worst outcome is that a Secret is treated as if it had been created empty.
+    pub fn ending(&self, epoch: Epoch) -> Option<Ending> {
+        let AccountEnd { uid, version, witnessed_in } = self.account_end.as_deref()?;
+        if version.zip(self.bound_at).is_some_and(|(ended, bound)| ended < bound) {
+            Some(Ending::BeforeBinding(uid.clone()))
+        } else if *witnessed_in == Some(epoch) {
+            Some(Ending::Deleted(uid.clone()))
+        } else {
+            Some(Ending::Unconfirmed(uid.clone()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_secret_without_a_token_keeps_its_body_and_the_rest_stays_small() {
+        for token in ["", "x"] {
+            let mut secret = Secret::default();
+            secret.set("token", token);
+            assert_eq!(TrackedSecret::of(&secret).body().is_some(), token.is_empty());
+        }
+        assert!(size_of::<sa_runtime::object::Object<TrackedSecret>>() <= 256);
+    }
+}

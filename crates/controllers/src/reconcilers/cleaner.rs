@@ -1,0 +1,253 @@
+//! Marks unused auto-generated tokens invalid, and a period later deletes them.
+//!
+//! A pass picks candidates from the caches and queues them. Each is then decided again on live
+//! evidence, and retried like any other work. Any doubt keeps the token.
+
+mod usage;
+
+use std::{collections::HashSet, sync::Arc};
+
+use chrono::{TimeDelta, Utc};
+use parking_lot::Mutex;
+use sa_cluster::{
+    api,
+    facts::{ConfigMap, TrackingFacts},
+};
+use sa_policy::{
+    Account, Reason, Time,
+    cleanup::{self, Forecast, Verdict},
+    date::DateLabel,
+};
+use sa_runtime::{
+    Error, Key,
+    cache::AnyCache,
+    object::{Facts, Object},
+    queue::{Lane, Next, Queue},
+};
+use tokio::time::Instant;
+use usage::{Readings, Usage};
+
+use crate::{
+    Descriptor,
+    context::{Caches, Context},
+    history::TrackedSecret,
+    metrics::{CLEANER_OVERDUE, CLEANER_SUCCESS, DUE, PLAIN},
+    permissions::Rule,
+    worker::{Reconciler, Setup, Worker},
+    writer::{Action, Activity, Subject},
+};
+
+pub const CLEANER: Descriptor = Descriptor {
+    name: "legacy-serviceaccount-token-cleaner-controller",
+    aliases: &["legacy-service-account-token-cleaner"],
+    on_by_default: true,
+    upstream: true,
+    permissions: &[
+        Rule::All("list watch", api::ACCOUNTS),
+        Rule::All("get list watch update delete", api::SECRETS),
+        Rule::Only("get", api::CONFIG_MAPS, api::TRACKING_NAMESPACE, api::TRACKING),
+        Rule::All("create", api::EVENTS),
+        Rule::Each("list", &api::POD_SPEC_HOLDERS),
+    ],
+    start,
+};
+
+/// How far ahead the gauge of tokens that are due looks.
+const HORIZON: TimeDelta = TimeDelta::days(30);
+
+const MARKED: &str = "This auto-generated token went unused for the clean-up period, and is now refused. \
+    To keep it, remove the label kubernetes.io/legacy-token-invalid-since and \
+    annotate the Secret with sa-controller-manager/keep=true.";
+const DELETED: &str = "Deleted this auto-generated token: it stayed unused for a clean-up period after being marked invalid.";
+
+struct Cleaner {
+    context: Arc<Context>,
+    readings: Readings,
+    pass: Mutex<Pass>,
+}
+
+#[derive(Default)]
+struct Pass {
+    /// `None` while use is not being tracked, which rules out any clean-up.
+    settings: Option<cleanup::Settings>,
+    has_begun: bool,
+    unfinished: HashSet<Key>,
+    busy_since: Option<Instant>,
+}
+
+/// Stands in the queue for the start of a pass. No Secret has an empty namespace.
+fn pass_key() -> Key {
+    Key::new("", "pass")
+}
+
+fn start(setup: &mut Setup) {
+    let context = setup.context.clone();
+    let cleaner =
+        Cleaner { context: context.clone(), readings: Readings::default(), pass: Mutex::default() };
+    let worker = setup.add("legacy_service_account_token_cleaner", 16, cleaner);
+    worker.queue.keep_backlog_in_order();
+    // It goes by the clock, not by changes, but it picks its candidates from these.
+    worker.observe(&context.caches.accounts, |_, _| ()).observe(&context.caches.secrets, |_, _| ());
+    CLEANER_SUCCESS.with_label_values(PLAIN);
+    sa_runtime::metrics::before_scrape(move || worker.pass.lock().export(&context.caches));
+}
+
+impl Reconciler for Cleaner {
+    async fn ready(&self) {
+        self.pass.lock().busy_since = Some(Instant::now());
+        self.context.caches.accounts.synced().await;
+        self.context.caches.secrets.synced().await;
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        vec![pass_key()]
+    }
+
+    /// The first pass is due at once, and each one schedules the next.
+    fn is_due(&self, _: &Key) -> bool {
+        !self.pass.lock().has_begun
+    }
+
+    fn stopped(&self) {
+        *self.pass.lock() = Pass::default();
+        self.readings.clear();
+    }
+
+    async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
+        let next = if key == pass_key() {
+            worker.begin_pass(&worker.queue).await?;
+            Next::After(worker.context.settings.clean_up_interval)
+        } else {
+            worker.retire(&key).await?;
+            Next::Done
+        };
+        worker.finish(&key);
+        Ok(next)
+    }
+}
+
+impl Cleaner {
+    fn finish(&self, key: &Key) {
+        let mut pass = self.pass.lock();
+        pass.unfinished.remove(key);
+        if pass.unfinished.is_empty() {
+            (pass.unfinished, pass.busy_since) = (HashSet::new(), None);
+            self.readings.clear();
+            CLEANER_SUCCESS
+                .with_label_values(PLAIN)
+                .set(Utc::now().timestamp_millis() as f64 / 1000.);
+            tracing::debug!("finished a clean-up pass");
+        }
+    }
+
+    async fn begin_pass(&self, queue: &Queue) -> Result<(), Error> {
+        let Context { caches, settings, .. } = &*self.context;
+        self.pass.lock().has_begun = true;
+        self.pass.lock().busy_since.get_or_insert_with(Instant::now);
+        self.pass.lock().unfinished.insert(pass_key());
+        let tracking =
+            self.context.client.get::<ConfigMap>(api::CONFIG_MAPS, &api::tracking_key()).await?;
+        self.pass.lock().settings = match tracking.map(|tracking| TrackingFacts::of(&tracking).0) {
+            Some(DateLabel::On(tracked_since)) => {
+                Some(cleanup::Settings { period: settings.clean_up_period, tracked_since })
+            }
+            _ => None,
+        };
+        for secret in caches.secrets.snapshot().iter().filter(|secret| self.is_candidate(secret)) {
+            self.pass.lock().unfinished.insert(secret.key.clone());
+            queue.add(secret.key.clone(), Lane::Backlog, secret.size);
+        }
+        Ok(())
+    }
+
+    async fn retire(&self, key: &Key) -> Result<(), Error> {
+        let Context { caches, client, writer, .. } = &*self.context;
+        let Some(cached) = caches.secrets.get(key).filter(|cached| self.is_candidate(cached))
+        else {
+            return Ok(());
+        };
+        let epoch = client.link().epoch();
+        let usage = self.readings.of(&self.context, key.namespace()).await?;
+        let account = cached.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
+        cached.facts.history.lock().unreferenced = !usage.referenced.contains_key(key)
+            && account.is_some_and(|account| account.lists(key.name()));
+        if self.judge(&cached, &usage) == Verdict::Leave {
+            return Ok(());
+        }
+        let Some((secret, mut stored)) = self.context.read_secret(key).await? else {
+            return Ok(());
+        };
+        // The read may have been slow enough for the evidence to expire.
+        let usage = self.readings.of(&self.context, key.namespace()).await?;
+        self.context.still_in(epoch)?;
+        let (outcome, action, note) = match self.judge(&secret, &usage) {
+            Verdict::Leave => return Ok(()),
+            Verdict::Mark => {
+                let labels = stored.metadata.known.labels.get_or_insert_default();
+                labels
+                    .insert(api::INVALID_SINCE_LABEL.into(), client.now().date_naive().to_string());
+                let outcome =
+                    writer.replace(Action::MarkToken, api::SECRETS, &secret, &stored).await?;
+                (outcome, Activity::Mark, MARKED)
+            }
+            Verdict::Delete => {
+                (writer.delete_token(&secret, Reason::Unused).await?, Activity::Delete, DELETED)
+            }
+        };
+        outcome.or_retry()?;
+        writer.report(Subject::new(api::SECRETS, &secret), action, Reason::Unused, note.into());
+        Ok(())
+    }
+
+    fn is_candidate(&self, secret: &Object<TrackedSecret>) -> bool {
+        self.pass.lock().upcoming(&self.context.caches, secret, self.context.client.now())
+            != Verdict::Leave
+    }
+
+    fn judge(&self, secret: &Object<TrackedSecret>, usage: &Usage) -> Verdict {
+        let account = secret.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
+        let (referenced, now) =
+            (usage.referenced.contains_key(&secret.key), self.context.client.now());
+        self.pass.lock().forecast(secret, account, referenced, now).verdict_at(now)
+    }
+}
+
+impl Pass {
+    fn forecast(
+        &self,
+        secret: &Object<TrackedSecret>,
+        account: Option<&Account>,
+        referenced: bool,
+        now: Time,
+    ) -> Forecast {
+        let of = |settings| {
+            cleanup::forecast(
+                secret.key.name(),
+                &secret.facts.secret,
+                account,
+                referenced,
+                &settings,
+                now,
+            )
+        };
+        self.settings.map(of).unwrap_or_default()
+    }
+
+    /// What the caches say would happen to the token within the horizon, if nothing names it.
+    fn upcoming(&self, caches: &Caches, secret: &Object<TrackedSecret>, now: Time) -> Verdict {
+        let account = caches.account_of(&secret.facts);
+        self.forecast(secret, account.as_ref().map(|account| &account.facts.0), false, now)
+            .verdict_at(now + HORIZON)
+    }
+
+    fn export(&self, caches: &Caches) {
+        let overdue = self.busy_since.map(|since| since.elapsed().as_secs_f64());
+        CLEANER_OVERDUE.with_label_values(PLAIN).set(overdue.unwrap_or_default());
+        let (mut secrets, now) = (caches.secrets.snapshot(), Utc::now());
+        secrets.retain(|secret| secret.facts.history.lock().unreferenced);
+        for (verdict, action) in [(Verdict::Mark, "invalidate"), (Verdict::Delete, "delete")] {
+            let due = secrets.iter().filter(|secret| self.upcoming(caches, secret, now) == verdict);
+            DUE.with_label_values(&[action]).set(due.count() as i64);
+        }
+    }
+}

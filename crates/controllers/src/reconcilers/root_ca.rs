@@ -1,0 +1,140 @@
+//! Publishes the root CA as `kube-root-ca.crt` in every namespace.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use sa_cluster::{api, facts::RootCaFacts};
+use sa_policy::namespace::{Publication, decide_root_ca};
+use sa_runtime::{Error, Key, cache::Change, object::Object, queue::Next};
+
+use crate::{
+    Descriptor,
+    context::Context,
+    metrics::ROOT_CA_SYNCS,
+    permissions::Rule,
+    worker::{NAMESPACE_WORKERS, Reconciler, Setup, Worker},
+    writer::{Action, Activity, Subject},
+};
+
+pub const ROOT_CA: Descriptor = Descriptor {
+    name: "root-ca-certificate-publisher-controller",
+    aliases: &["root-ca-cert-publisher"],
+    on_by_default: true,
+    upstream: true,
+    permissions: &[
+        Rule::All("list watch", api::NAMESPACES),
+        Rule::Only("get list watch update", api::CONFIG_MAPS, "", api::ROOT_CA),
+        Rule::All("create", api::CONFIG_MAPS),
+        Rule::All("create", api::EVENTS),
+    ],
+    start,
+};
+
+/// Kubernetes' own wording, which clients may compare.
+const DESCRIPTION: &str = "Contains a CA bundle that can be used to verify the kube-apiserver when \
+    using internal endpoints such as the internal service IP or kubernetes.default.svc. No other \
+    usage is guaranteed across distributions of Kubernetes clusters.";
+const IMMUTABLE: &str = "This ConfigMap is immutable and does not hold the cluster's CA. \
+    Delete it, and it will be created again.";
+
+struct RootCa(Arc<Context>);
+
+fn start(setup: &mut Setup) {
+    let context = setup.context.clone();
+    ROOT_CA_SYNCS.0.with_label_values(&["200"]);
+    ROOT_CA_SYNCS.1.with_label_values(&["200"]);
+    setup
+        .add("root_ca_cert_publisher", NAMESPACE_WORKERS, RootCa(context.clone()))
+        .observe(&context.caches.root_cas, |worker, change| worker.count_revert(change))
+        .watch(&context.caches.root_cas, |it| Some(it.key.clone()))
+        .watch(&context.caches.namespaces, |it| Some(Key::new(it.key.name(), api::ROOT_CA)));
+}
+
+impl RootCa {
+    fn count_revert(&self, change: &Change<'_, RootCaFacts>) {
+        let is_right =
+            |object: &Object<_>| self.verdict(&object.key, Some(object)) == Publication::Leave;
+        if let Change::Stored { before: Some(before), after, .. } = change
+            && is_right(before)
+            && !is_right(after)
+        {
+            self.0.writer.fights.reverted(Action::PublishCa, &after.key, &after.uid);
+        }
+    }
+
+    fn verdict(&self, key: &Key, published: Option<&Object<RootCaFacts>>) -> Publication {
+        let (namespace, published) =
+            (self.0.caches.namespace_of(key), published.map(|object| object.facts.0));
+        self.0.ca_digest().map_or(Publication::Leave, |ca| decide_root_ca(namespace, published, ca))
+    }
+
+    async fn sync(&self, key: &Key) -> Result<Next, Error> {
+        let Context { writer, caches, .. } = &*self.0;
+        let cached = caches.root_cas.get(key);
+        let uid = cached.as_ref().map_or_else(|| caches.namespace_uid(key), |it| it.uid.clone());
+        match self.verdict(key, cached.as_deref()) {
+            Publication::Leave => {}
+            Publication::Refuse(reason) => {
+                let subject = Subject { kind: api::CONFIG_MAPS, key: key.clone(), uid };
+                writer.report(subject, Activity::Update, reason, IMMUTABLE.into());
+            }
+            _ if let Some(pause) = writer.fights.pause(Action::PublishCa, key, &uid) => {
+                return Ok(Next::After(pause));
+            }
+            Publication::Create => {
+                let mut published = ConfigMap { data: Some(self.data()), ..ConfigMap::default() };
+                published.metadata.annotations =
+                    Some([(api::DESCRIPTION_ANNOTATION.into(), DESCRIPTION.into())].into());
+                writer.create(Action::PublishCa, key, &uid, published).await?;
+            }
+            Publication::Repair => self.repair(key).await?,
+        }
+        Ok(Next::Done)
+    }
+
+    async fn repair(&self, key: &Key) -> Result<(), Error> {
+        let Some(mut stored) = self.0.client.get(api::CONFIG_MAPS, key).await? else {
+            return Ok(());
+        };
+        let live = Object::<RootCaFacts>::of(&stored);
+        if self.verdict(key, Some(&live)) != Publication::Repair {
+            return Ok(());
+        }
+        stored.metadata.annotate(api::DESCRIPTION_ANNOTATION, Some(DESCRIPTION));
+        // Immutable data already counts as equal, and may not change by a byte.
+        if !live.facts.0.immutable {
+            stored.data = self.data();
+        }
+        self.0.writer.replace(Action::PublishCa, api::CONFIG_MAPS, &live, &stored).await?.or_retry()
+    }
+
+    fn data(&self) -> BTreeMap<String, String> {
+        self.0.ca.in_use().iter().map(|ca| ("ca.crt".into(), ca.text().into())).collect()
+    }
+}
+
+impl Reconciler for RootCa {
+    async fn ready(&self) {
+        self.0.ca.decided().await;
+    }
+
+    fn is_due(&self, key: &Key) -> bool {
+        self.verdict(key, self.0.caches.root_cas.get(key).as_deref()) != Publication::Leave
+    }
+
+    fn size(&self, key: &Key) -> u32 {
+        self.0.caches.root_cas.size(key)
+    }
+
+    async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
+        let started = Instant::now();
+        let outcome = worker.sync(&key).await;
+        let code = [outcome
+            .as_ref()
+            .map_or_else(|error| error.code().unwrap_or(500), |_| 200)
+            .to_string()];
+        ROOT_CA_SYNCS.0.with_label_values(&code).inc();
+        ROOT_CA_SYNCS.1.with_label_values(&code).observe(started.elapsed().as_secs_f64());
+        outcome
+    }
+}

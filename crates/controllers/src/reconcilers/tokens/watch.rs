@@ -1,0 +1,114 @@
+//! From changes in the caches to the Secrets that they concern.
+
+use sa_cluster::facts::AccountFacts;
+use sa_runtime::{
+    Key,
+    cache::{Change, Seen},
+    object::Object,
+};
+
+use super::Tokens;
+use crate::{
+    history::{AccountEnd, TrackedSecret},
+    worker::{AnyWorker, Worker},
+    writer::Action,
+};
+
+pub(super) fn on_secret(worker: &Worker<Tokens>, change: &Change<'_, TrackedSecret>) {
+    let entry =
+        |secret: &Object<TrackedSecret>| Some((secret.facts.account.clone()?, secret.key.clone()));
+    let (before, after) = match *change {
+        Change::Stored { before, after, .. } => (before.and_then(entry), entry(after)),
+        Change::Removed { before, .. } => (entry(before), None),
+        Change::Relisted => return worker.resync(),
+    };
+    if before != after {
+        let mut by_account = worker.by_account.lock();
+        before.map(|entry| by_account.remove(&entry));
+        by_account.extend(after);
+    }
+    if let Change::Stored { before, after, seen } = *change {
+        match before {
+            Some(before) => worker.witness_change(before, after, seen),
+            None if seen == Seen::Watched => worker.witness_creation(after),
+            None => {}
+        }
+        worker.consider(after.key.clone(), seen);
+    }
+}
+
+pub(super) fn on_account(worker: &Worker<Tokens>, change: &Change<'_, AccountFacts>) {
+    let (account, gone_at, seen) = match *change {
+        Change::Stored { before: Some(before), after, .. }
+            if before.facts.0.terminating == after.facts.0.terminating =>
+        {
+            return;
+        }
+        Change::Stored { after, seen, .. } => (after, None, seen),
+        Change::Removed { before, version, seen } => (before, Some(version), seen),
+        Change::Relisted => return worker.resync(),
+    };
+    for key in worker.secrets_naming(&account.key) {
+        let Some(secret) = worker.context.caches.secrets.get(&key) else { continue };
+        let mut history = secret.facts.history.lock();
+        match gone_at {
+            Some(version) if secret.facts.secret.belongs_to(&account.facts.0) => {
+                let end = AccountEnd {
+                    uid: account.uid.clone(),
+                    version,
+                    witnessed_in: (seen == Seen::Watched)
+                        .then(|| worker.context.client.link().epoch()),
+                };
+                history.account_end = Some(Box::new(end));
+            }
+            Some(_) => {}
+            None => {
+                // It may even be back, after an old list or a restore of etcd.
+                history.account_end.take_if(|end| end.uid == account.uid);
+                history.born_with.take_if(|uid| *uid == account.uid);
+            }
+        }
+        drop(history);
+        worker.consider(key, seen);
+    }
+}
+
+impl Tokens {
+    fn witness_creation(&self, created: &Object<TrackedSecret>) {
+        let (secret, history) = (&created.facts.secret, &created.facts.history);
+        let Some(uid) = secret.tied_to() else { return };
+        let exists = self
+            .context
+            .caches
+            .account_of(&created.facts)
+            .is_some_and(|account| account.uid == *uid);
+        let mut history = history.lock();
+        (history.bound_at, history.born_with) =
+            (created.version.parse().ok(), (!exists).then(|| uid.clone()));
+    }
+
+    fn witness_change(
+        &self,
+        before: &Object<TrackedSecret>,
+        after: &Object<TrackedSecret>,
+        seen: Seen,
+    ) {
+        let (old, new, ca) = (&before.facts.secret, &after.facts.secret, self.context.ca_digest());
+        if ca.is_some() && old.ca == ca && new.ca != ca {
+            self.context.writer.fights.reverted(Action::UpdateSecret, &after.key, &after.uid);
+        }
+        let mut history = after.facts.history.lock();
+        if seen == Seen::Watched && !old.has_token() && old.bound_to.is_none() && new.has_token() {
+            history.bound_at = after.version.parse().ok();
+        }
+        if before.facts.account != after.facts.account {
+            (history.account_end, history.born_with, history.waiting) = (None, None, None);
+        }
+    }
+
+    pub fn secrets_naming(&self, account: &Key) -> Vec<Key> {
+        let by_account = self.by_account.lock();
+        let from = by_account.range((account.clone(), Key::new("", ""))..);
+        from.take_while(|(named, _)| named == account).map(|(_, secret)| secret.clone()).collect()
+    }
+}

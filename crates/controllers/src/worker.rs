@@ -1,0 +1,166 @@
+//! A reconciler with its queue, and how it comes to hear of the objects that concern it.
+
+use std::{convert::Infallible, ops::Deref, sync::Arc};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use parking_lot::Mutex;
+use sa_runtime::{
+    Error, Key,
+    cache::{AnyCache, Cache, Change, Seen},
+    object::{Facts, Object},
+    queue::{Lane, Next, Queue},
+};
+
+use crate::context::Context;
+
+/// For each of the two objects that a new namespace is given. A webhook that hangs in this many
+/// namespaces at once holds up the others.
+pub(crate) const NAMESPACE_WORKERS: usize = 32;
+
+pub(crate) type Task<'a> = LocalBoxFuture<'a, Infallible>;
+
+/// Works from state, not from events: whatever is due can be found again in the caches, which is
+/// all that a new leader has.
+pub(crate) trait Reconciler: Send + Sync + Sized + 'static {
+    /// Whether the caches show anything to do. It keeps settled objects out of the queue.
+    fn is_due(&self, key: &Key) -> bool;
+
+    async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error>;
+
+    /// How many bytes working on the key would read.
+    fn size(&self, _key: &Key) -> u32 {
+        0
+    }
+
+    /// The keys that could be due, besides those that [`Worker::watch`] finds.
+    fn keys(&self) -> Vec<Key> {
+        Vec::new()
+    }
+
+    /// Ends once work may start. The caches given to [`Worker::watch`] are waited for anyway.
+    async fn ready(&self) {}
+
+    /// The lease is lost.
+    fn stopped(&self) {}
+}
+
+pub(crate) struct Worker<R> {
+    reconciler: R,
+    pub context: Arc<Context>,
+    pub queue: Queue,
+    watched: Mutex<Vec<Watched>>,
+}
+
+/// A cache, and the keys that all its objects concern.
+type Watched = (Arc<dyn AnyCache>, Box<dyn Fn() -> Vec<Key> + Send + Sync>);
+
+/// A worker of any reconciler.
+pub(crate) trait AnyWorker: Send + Sync {
+    fn resync(&self);
+    fn lead(&self) -> Task<'_>;
+    fn stopped(&self);
+}
+
+/// What the enabled controllers add themselves to.
+pub(crate) struct Setup {
+    pub context: Arc<Context>,
+    pub workers: Vec<Arc<dyn AnyWorker>>,
+    /// These run on a standby too.
+    pub tasks: Vec<Task<'static>>,
+}
+
+impl Setup {
+    pub fn add<R: Reconciler>(
+        &mut self,
+        queue: &'static str,
+        workers: usize,
+        reconciler: R,
+    ) -> Arc<Worker<R>> {
+        let (queue, context) =
+            (Queue::new(queue, workers, &self.context.retries), self.context.clone());
+        let worker = Arc::new(Worker { reconciler, context, queue, watched: Mutex::default() });
+        self.workers.push(worker.clone());
+        worker
+    }
+}
+
+impl<R: Reconciler> Worker<R> {
+    /// Considers the key that an object of `cache` concerns, whenever that object changes or goes.
+    pub fn watch<F: Facts>(
+        self: &Arc<Self>,
+        cache: &Arc<Cache<F>>,
+        concerns: fn(&Object<F>) -> Option<Key>,
+    ) -> &Arc<Self> {
+        let listed = cache.clone();
+        let keys = move || listed.snapshot().iter().filter_map(|object| concerns(object)).collect();
+        self.watched.lock().push((cache.clone(), Box::new(keys)));
+        self.observe(cache, move |worker, change| match *change {
+            Change::Stored { after: object, seen, .. }
+            | Change::Removed { before: object, seen, .. } => {
+                concerns(object).into_iter().for_each(|key| worker.consider(key, seen));
+            }
+            Change::Relisted => worker.resync(),
+        })
+    }
+
+    /// For a reconciler that needs to see the changes themselves.
+    pub fn observe<F: Facts>(
+        self: &Arc<Self>,
+        cache: &Cache<F>,
+        on_change: impl Fn(&Self, &Change<'_, F>) + Send + Sync + 'static,
+    ) -> &Arc<Self> {
+        let worker = self.clone();
+        cache.subscribe(move |change| on_change(&worker, change));
+        self
+    }
+
+    pub fn consider(&self, key: Key, seen: Seen) {
+        if self.queue.is_running() && self.is_due(&key) {
+            self.context.writer.fights.note_change(&key);
+            let lane = if seen == Seen::Watched { Lane::Fresh } else { Lane::Backlog };
+            self.queue.add(key.clone(), lane, self.size(&key));
+        }
+    }
+
+    async fn work_on(&self, key: Key) -> Result<Next, Error> {
+        let outcome = R::reconcile(self, key.clone()).await;
+        // The watch can deliver the result of a write before its reply does.
+        if self.queue.is_added_again(&key) {
+            self.context.writer.fights.note_change(&key);
+        }
+        outcome
+    }
+}
+
+impl<R: Reconciler> AnyWorker for Worker<R> {
+    fn resync(&self) {
+        if self.queue.is_running() {
+            let watched = Vec::from_iter(self.watched.lock().iter().flat_map(|(_, keys)| keys()));
+            self.keys().into_iter().chain(watched).for_each(|key| self.consider(key, Seen::Listed));
+        }
+    }
+
+    fn lead(&self) -> Task<'_> {
+        let caches = Vec::from_iter(self.watched.lock().iter().map(|(cache, _)| cache.clone()));
+        let work = async move {
+            self.ready().await;
+            for cache in caches {
+                cache.synced().await;
+            }
+            self.queue.run(|| self.resync(), |key| self.work_on(key)).await
+        };
+        work.boxed_local()
+    }
+
+    fn stopped(&self) {
+        self.reconciler.stopped();
+    }
+}
+
+impl<R> Deref for Worker<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.reconciler
+    }
+}
