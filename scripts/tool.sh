@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Prints the path of a pinned tool, after fetching it into .tools/ if need be.
-# Sources, in order: $KUBEBUILDER_ASSETS, conda-forge, the publisher's checksummed download.
+# ETCD=PATH gives another etcd. Otherwise the sources are, in order:
+# $KUBEBUILDER_ASSETS, conda-forge, the publisher's checksummed download.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -24,6 +25,12 @@ case $name in
   prometheus) package=prometheus version=2.34.0 ;;
   *) die "unknown tool '$name'" ;;
 esac
+
+if [[ $name == etcd && -n ${ETCD:-} ]]; then
+  [[ -x $ETCD ]] || die "ETCD is no program; correct it or unset it"
+  echo "$ETCD"
+  exit
+fi
 
 if [[ -n ${KUBEBUILDER_ASSETS:-} ]]; then
   if [[ -x $KUBEBUILDER_ASSETS/$name ]]; then

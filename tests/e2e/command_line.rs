@@ -22,6 +22,11 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("--leader-elect-renew-deadline=15s", "must be longer"),
         ("--leader-elect-retry-period=9s", "1.2 times"),
         ("--controllers=*,tokencleaner", "is not one of"),
+        ("--controllers=*,bootstrapsigner", "leave those out"),
+        ("--master=https://127.0.0.1:6443", "use --server"),
+        ("--cluster-name=kubernetes", "leave it out"),
+        ("--use-service-account-credentials=true", "leave it out"),
+        ("--allocate-node-cidrs=true", "leave it out"),
         ("--controllers=-serviceaccount", "add *"),
         ("--concurrent-serviceaccount-token-syncs=0", "1..=1000"),
         ("--kube-api-qps=NaN", "at least 1"),
@@ -125,7 +130,12 @@ fn the_kubeconfig_comes_from_the_flag_then_the_environment_then_the_home_folder(
     };
     let in_a_pod = [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")];
     run(&mut audit(), "").exits(0);
-    run(audit().envs(in_a_pod), "").exits(1);
+    run(audit().envs(in_a_pod), "").exits(0);
+    run(audit().envs(in_a_pod).env("HOME", "/nonexistent"), "").exits(1).says("in-cluster");
+    let mut controllers = tools::product();
+    run(controllers.arg("--dry-run").env("HOME", home.path()).envs(in_a_pod), "")
+        .exits(1)
+        .says("in-cluster");
     run(audit().envs(in_a_pod).env("KUBECONFIG", format!("/absent:{}", good.display())), "")
         .exits(0);
     run(audit().env("KUBECONFIG", &bad), "").exits(1).says("KUBECONFIG");

@@ -18,6 +18,7 @@ mod faults;
 mod histories;
 mod inspect;
 mod keys;
+mod kubectl;
 mod lifecycle;
 mod monitoring;
 mod odd_objects;

@@ -52,9 +52,10 @@ fn a_kubeconfig_that_stops_working_does_not_replace_the_one_that_works() {
     let controller = cluster.controller(&[&flag("kubeconfig", &file)]);
     let slips = [
         ("/users/0/user/token", "mistyped".into()),
+        ("/users/0/user/token", String::new()),
         ("/clusters/0/cluster/certificate-authority-data", encode(Authority::generate().pem())),
     ];
-    for ((field, value), failures) in slips.into_iter().zip([1., 2.]) {
+    for ((field, value), failures) in slips.into_iter().zip([1., 2., 3.]) {
         let mut bad = good.clone();
         *bad.pointer_mut(field).unwrap() = value.into();
         replace_file(&file, bad.to_string());
@@ -114,13 +115,18 @@ fn a_held_ca_is_published_once_the_server_has_a_certificate_from_it() {
     holds_everywhere(&cluster, &ns, &both);
     replace_file(&file, new.pem());
     controller.wait_for_metric(HELD, |held| held == 1.);
-    proxy.present(&new);
+    // A server whose own certificate goes bad is no reason to let it through.
+    proxy.present(&Authority::generate().issue("proxy"));
+    let tried = proxy.connections();
+    wait::until("two more tries", || proxy.connections() >= tried + 2);
+    holds_everywhere(&cluster, &ns, &both);
+    proxy.present(&new.issue("proxy"));
     holds_everywhere(&cluster, &ns, &new.pem());
     assert_eq!(controller.metric(HELD), 0.);
 
     // Now neither bundle verifies the server, as when it has another certificate for Pods.
     let unrelated = Authority::generate().pem();
-    proxy.present(&cluster.authority);
+    proxy.present(&cluster.authority.issue("proxy"));
     replace_file(&file, &unrelated);
     holds_everywhere(&cluster, &ns, &unrelated);
 }
@@ -163,4 +169,20 @@ fn one_refused_review_is_logged_and_tried_again() {
     let controller = cluster.replica(proxy.port, &[]);
     wait::until("the dead token to be reported", || !ns.events("dropped-key").is_empty());
     controller.wait_for_log("may not create a TokenReview");
+}
+
+#[test]
+fn a_key_that_leaves_the_jwks_stops_signing_even_if_no_review_can_be_had() {
+    let cluster = Cluster::take();
+    let ((proxy, controller), ns) = (cluster.proxied(&[]), cluster.namespace());
+    ns.filled("before", "default");
+    let faults = [
+        proxy.each("create", "tokenreviews", Fault::Reply(403, "no".into())),
+        proxy.on(|call| call.resource == "jwks", Fault::Reply(200, r#"{"keys":[]}"#.into())),
+    ];
+    controller.wait_for_metric(r#"signing_key_trust{state="unknown""#, |unknown| unknown == 1.);
+    ns.secret("after", "default");
+    ns.wait_for_event("after", "Unverified", "has not said");
+    drop(faults);
+    ns.working_token("after", "default");
 }

@@ -112,7 +112,7 @@ impl Api {
         reply
     }
 
-    /// The reply in the format that the product asks for.
+    /// The reply as protobuf.
     #[track_caller]
     pub fn protobuf(&self, method: &str, path: &str, body: &Value) -> Vec<u8> {
         protobuf_reply(self.prepare(method, path, body))

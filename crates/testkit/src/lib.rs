@@ -7,6 +7,7 @@ pub mod api;
 pub mod audit;
 pub mod control_plane;
 pub mod controller;
+pub mod forward_proxy;
 pub mod history;
 pub mod objects;
 pub mod pki;

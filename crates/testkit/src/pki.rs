@@ -28,6 +28,10 @@ impl Authority {
         self.0.pem()
     }
 
+    pub fn key_pem(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     /// Good for a loopback server, and for a client whose user is `name`.
     pub fn issue(&self, name: &str) -> Identity {
         let key = KeyPair::generate().expect("a key");

@@ -60,6 +60,11 @@ pub fn free_port() -> u16 {
         .expect("the search is endless")
 }
 
+/// After a connection or two that it does not accept, the listener answers no more.
+pub fn shrink_backlog(listener: &TcpListener) {
+    rustix::net::listen(listener, 0).expect("a listening socket");
+}
+
 /// A running program, killed when dropped. A panic prints the end of its output.
 pub struct Process {
     child: Child,

@@ -22,16 +22,19 @@ use parking_lot::Mutex;
 use rules::Shared;
 pub use rules::{Call, Fault, Rule};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use serde_json::{Value, json};
 use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{ControlPlane, pki::Authority, process::free_port};
+use crate::{
+    ControlPlane,
+    objects::{items, text},
+    pki::Identity,
+    process::free_port,
+};
 
 pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 type Reply = Response<UnsyncBoxBody<Bytes, Failure>>;
-
-/// The last two fields of the envelope around a watch event's object, which are always empty.
-const END_OF_EVENT: &[u8] = b"\x1a\x00\x22\x00";
 
 pub struct Proxy {
     pub port: u16,
@@ -56,7 +59,7 @@ impl Proxy {
         let state = Arc::new(State {
             ca,
             upstream_port: plane.port,
-            tls: Mutex::new(acceptor(&plane.authority).expect("a TLS identity")),
+            tls: Mutex::new(acceptor(&plane.authority.issue("proxy")).expect("a TLS identity")),
             connections: AtomicUsize::new(0),
             rules: watch::Sender::default(),
             black_holes: watch::Sender::default(),
@@ -105,9 +108,9 @@ impl Proxy {
         self.on(move |call| matches(call) && seen.fetch_add(1, Ordering::Relaxed) + 1 == nth, fault)
     }
 
-    /// Shows new connections a certificate from another CA.
-    pub fn present(&self, authority: &Authority) {
-        *self.state.tls.lock() = acceptor(authority).expect("a TLS identity");
+    /// Shows new connections another certificate.
+    pub fn present(&self, identity: &Identity) {
+        *self.state.tls.lock() = acceptor(identity).expect("a TLS identity");
     }
 
     /// How many have been opened so far.
@@ -121,8 +124,7 @@ impl Proxy {
     }
 }
 
-pub(crate) fn acceptor(authority: &Authority) -> Result<TlsAcceptor, Failure> {
-    let identity = authority.issue("proxy");
+pub(crate) fn acceptor(identity: &Identity) -> Result<TlsAcceptor, Failure> {
     let mut tls = rustls::ServerConfig::builder_with_provider(
         rustls::crypto::aws_lc_rs::default_provider().into(),
     )
@@ -191,12 +193,17 @@ impl State {
         };
         let url =
             format!("https://127.0.0.1:{port}{}", head.uri.path_and_query().ok_or("no path")?);
+        if head.headers.values().any(|value| value.as_bytes().ends_with(b"protobuf"))
+            && self.rule(&call, |fault| matches!(fault, Fault::JsonOnly)).is_some()
+        {
+            return canned(406, b"only JSON");
+        }
         let body = body.collect().await?.to_bytes();
         let forward = upstream.request(head.method, url).headers(head.headers).body(body);
 
-        let Some(rule) = self
-            .rule(&call, |fault| !matches!(fault, Fault::Lag | Fault::Evict | Fault::Divert(_)))
-        else {
+        let Some(rule) = self.rule(&call, |fault| {
+            !matches!(fault, Fault::Lag | Fault::Evict | Fault::Divert(_) | Fault::JsonOnly)
+        }) else {
             return Ok(self.relay(call, forward.send().await?));
         };
         if !matches!(rule.fault, Fault::HoldReply | Fault::LoseReply) {
@@ -204,7 +211,10 @@ impl State {
         }
         match &rule.fault {
             Fault::Reply(code, body) => return canned(*code, body.as_bytes()),
-            Fault::Replay(body) => return canned(200, body),
+            Fault::Replay(reply) if call.streams_list => {
+                return canned(200, as_events(reply).as_bytes());
+            }
+            Fault::Replay(reply) => return canned(200, reply.to_string().as_bytes()),
             Fault::Gap => {
                 rule.lifted().await;
                 return canned(410, br#"{"kind":"Status","reason":"Expired","code":410}"#);
@@ -244,7 +254,7 @@ impl State {
             let data = frame.as_ref().ok().and_then(|frame| frame.data_ref());
             let eviction = state
                 .rule(&call, |fault| matches!(fault, Fault::Evict))
-                .filter(|_| data.is_some_and(|data| data.ends_with(END_OF_EVENT)))
+                .filter(|_| data.is_some_and(|data| data.ends_with(b"\n")))
                 .inspect(|rule| rule.hit());
             Some((frame, eviction.is_none().then_some((state, call, body))))
         });
@@ -257,6 +267,15 @@ impl State {
             let _ = changes.changed().await;
         }
     }
+}
+
+/// A list, as a streaming list.
+fn as_events(list: &Value) -> String {
+    let kind = text(&list["kind"]).trim_end_matches("List");
+    let end = json!({ "resourceVersion": list["metadata"]["resourceVersion"], "annotations": { "k8s.io/initial-events-end": "true" } });
+    let end = json!({ "type": "BOOKMARK", "object": { "apiVersion": "v1", "kind": kind, "metadata": end } });
+    let added = items(&list["items"]).iter().map(|item| json!({ "type": "ADDED", "object": item }));
+    added.chain([end]).map(|event| format!("{event}\n")).collect()
 }
 
 fn canned(code: u16, body: &[u8]) -> Result<Reply, Failure> {

@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
+    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
@@ -24,8 +24,12 @@ pub struct Relay {
 impl Relay {
     /// `delay` applies in each direction.
     pub fn start(upstream: u16, delay: Duration) -> Self {
-        let (port, flow) = (free_port(), Arc::<RwLock<()>>::default());
-        let listener = TcpListener::bind(("127.0.0.1", port)).expect("a free port");
+        Self::start_at(([127, 0, 0, 1], free_port()).into(), upstream, delay)
+    }
+
+    pub fn start_at(address: SocketAddr, upstream: u16, delay: Duration) -> Self {
+        let (port, flow) = (address.port(), Arc::<RwLock<()>>::default());
+        let listener = TcpListener::bind(address).expect("a free port");
         let shared = flow.clone();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
@@ -33,8 +37,7 @@ impl Relay {
                     thread::spawn(move || (thread::sleep(HOLD_WITHOUT_SERVER), drop(near)));
                     continue;
                 };
-                let _ = relay(&near, &far, delay, shared.clone())
-                    .and_then(|()| relay(&far, &near, delay, shared.clone()));
+                let _ = join(&near, &far, delay, &shared);
             }
         });
         Self { port, flow }
@@ -44,6 +47,16 @@ impl Relay {
     pub fn stall(&self) -> impl Drop {
         self.flow.write()
     }
+}
+
+pub(crate) fn join(
+    near: &TcpStream,
+    far: &TcpStream,
+    delay: Duration,
+    flow: &Arc<RwLock<()>>,
+) -> std::io::Result<()> {
+    relay(near, far, delay, flow.clone())?;
+    relay(far, near, delay, flow.clone())
 }
 
 fn relay(

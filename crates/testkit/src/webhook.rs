@@ -50,7 +50,8 @@ impl<'a> Webhook<'a> {
         let (runtime, port) = (runtime.expect("a runtime"), free_port());
         let listener =
             runtime.block_on(TcpListener::bind(("127.0.0.1", port))).expect("a free port");
-        let (tls, served) = (acceptor(&plane.authority).expect("a TLS identity"), state.clone());
+        let (tls, served) =
+            (acceptor(&plane.authority.issue("webhook")).expect("a TLS identity"), state.clone());
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (tls, state) = (tls.clone(), served.clone());

@@ -57,17 +57,47 @@ fn bursts_of_429_and_5xx_on_every_request_lose_nothing() {
 }
 
 #[test]
-fn a_proxy_that_answers_in_json_is_named_as_the_cause() {
+fn a_gateway_that_speaks_only_json_works_and_one_that_sends_no_list_is_named_as_the_cause() {
     let cluster = Cluster::take();
     let (proxy, empty) = (Proxy::start(&cluster), json!({ "kind": "List", "items": [] }));
+    let _json_only = proxy.on(|_| true, Fault::JsonOnly);
+    let no_streaming = proxy.on(|call| call.streams_list, Fault::Reply(400, "no".into()));
     let rewriting = proxy.each("list", "serviceaccounts", Fault::Reply(200, empty.to_string()));
     let controller = Controller::launch(&cluster, proxy.port, &[]);
     wait::until("readiness to name the cause", || {
-        controller.get("/readyz").1.contains("not Kubernetes' protobuf; any proxy")
+        controller.get("/readyz").1.contains("the reply to a list is not a list")
     });
-    drop(rewriting);
+    drop((no_streaming, rewriting));
     let _controller = controller.ready();
     cluster.namespace().filled("s", "default");
+}
+
+#[test]
+fn a_server_that_ends_each_watch_at_once_is_not_flooded() {
+    let cluster = Cluster::take();
+    let (proxy, controller) = cluster.proxied(&QUICK_LEASE);
+    let ns = prepared(&cluster, &controller);
+    let empty = proxy.each("watch", "secrets", Fault::Reply(200, String::new()));
+    let eviction = proxy.each("watch", "secrets", Fault::Evict);
+    ns.secret("evicting", "a");
+    eviction.wait_for_hits(1);
+    drop(eviction);
+    controller.wait_for_log("ends each watch at once");
+    let (started, before) = (std::time::Instant::now(), empty.hits());
+    cluster.await_renewals(10);
+    assert!((empty.hits() - before) as u64 <= 30 + 6 * started.elapsed().as_secs());
+    drop(empty);
+    work(&cluster, &ns)();
+}
+
+#[test]
+fn a_server_that_fails_only_some_requests_is_left_for_another() {
+    let cluster = Cluster::take();
+    let (proxy, controller) = cluster.proxied(&[]);
+    let (ns, open) = (prepared(&cluster, &controller), proxy.connections());
+    let is_sick = move |call: &Call| call.is_work() && call.connection < open;
+    let _sick = proxy.on(is_sick, Fault::Reply(500, "the KMS plugin is down".into()));
+    work(&cluster, &ns)();
 }
 
 #[test]

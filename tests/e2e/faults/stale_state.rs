@@ -40,11 +40,7 @@ fn an_old_list_replayed_deletes_nothing() {
     let ((proxy, controller), ns) = (cluster.proxied(&[]), cluster.namespace());
     ns.account("replaced", &[]);
     let list = |kind: Kind| {
-        cluster.api.protobuf(
-            "GET",
-            &format!("{}?resourceVersion=0", kind.path("", "")),
-            &Value::Null,
-        )
+        cluster.api.must("GET", &format!("{}?resourceVersion=0", kind.path("", "")), &Value::Null)
     };
     cluster.settle(&controller);
     let old_lists = [("serviceaccounts", list(ACCOUNTS)), ("secrets", list(SECRETS))];

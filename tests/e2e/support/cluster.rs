@@ -98,10 +98,10 @@ impl Cluster {
         }
     }
 
-    /// The tracking ConfigMap as it is now, but for its date. A dry run has the server encode it.
+    /// The tracking ConfigMap as it is now, but for its date.
     pub fn tracking_reply(&self, since: Value) -> Fault {
         let path = CONFIG_MAPS.path("kube-system", TRACKING) + "?dryRun=All";
-        Fault::Replay(self.api.protobuf("PATCH", &path, &json!({ "data": { "since": since } })))
+        Fault::Replay(self.api.must("PATCH", &path, &json!({ "data": { "since": since } })))
     }
 
     /// Lets time pass, as counted in renewals of the Lease.

@@ -29,7 +29,7 @@ impl Api {
 
 impl Load {
     /// Sends each pair of path and body. All must succeed. A protobuf write asks for the cheapest
-    /// reply, as the product's do.
+    /// reply.
     pub fn send<B: Into<Vec<u8>>>(
         &self,
         method: &str,

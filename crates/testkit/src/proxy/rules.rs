@@ -16,6 +16,8 @@ pub struct Call {
     pub resource: String,
     pub namespace: String,
     pub name: String,
+    /// A watch that begins with every object. It counts as a list too.
+    pub streams_list: bool,
     /// Connections to the proxy are numbered from 0, as they open.
     pub connection: usize,
 }
@@ -41,11 +43,13 @@ impl Call {
             "DELETE" => "delete",
             _ => "update",
         };
-        Self { verb, resource, namespace: namespace.into(), name, connection }
+        let streams_list =
+            uri.query().is_some_and(|query| query.contains("sendInitialEvents=true"));
+        Self { verb, resource, namespace: namespace.into(), name, streams_list, connection }
     }
 
     pub fn is(&self, verb: &str, resource: &str) -> bool {
-        self.verb == verb && self.resource == resource
+        (self.verb == verb || (self.streams_list && verb == "list")) && self.resource == resource
     }
 
     /// A change to anything but the Lease or an Event.
@@ -61,8 +65,10 @@ pub enum Fault {
     None,
     /// Answer it without asking the API server.
     Reply(u16, String),
-    /// Answer it with what `Api::protobuf` got from the API server earlier.
-    Replay(Vec<u8>),
+    /// Answer it with what the API server gave earlier.
+    Replay(serde_json::Value),
+    /// Refuse it if it speaks protobuf, as some gateways do.
+    JsonOnly,
     /// Forward it to the API server on this port instead. Other faults apply as well.
     Divert(u16),
     /// Forward it only once the rule is dropped.
