@@ -7,7 +7,7 @@ IMAGE ?= $(NAME):$(VERSION)
 # Tests mostly wait, so more run at once than there are cores. Each takes a control plane.
 TEST_THREADS ?= 4
 
-# One test needs a second user, which only root can become.
+# Some tests need root: to become a second user, or to listen on the port of a name server.
 SKIP ?= $(if $(filter 0,$(shell id -u)),,as_root)
 KUBERNETES_VERSIONS := 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 

@@ -230,3 +230,21 @@ fn the_plain_manifest_and_the_charts_version_are_current() {
     let version = run(tools::product().arg("--version"), "").stdout.trim().replace(' ', ":");
     assert!(tools::render_chart(&[FROM_SECRET]).contains(&format!("image: {version:?}")));
 }
+
+#[test]
+fn the_notes_and_the_manual_switch_off_the_controllers_that_the_program_names() {
+    let help = run(tools::product().arg("--help"), "").exits(0).stdout;
+    let help = Vec::from_iter(help.split_whitespace()).join(" ");
+    let (_, rest) = help.split_once("switch these off in kube-controller-manager: ").unwrap();
+    let switches = format!(",-{}", rest.split_once('.').unwrap().0.replace(", ", ",-"));
+
+    let cluster = Cluster::bare();
+    let install = ["install", "--dry-run", ACCOUNT, ".", FROM_SECRET];
+    Helm::new(&cluster).run(&install).exits(0).says(&format!(" {switches}\n"));
+    let manual = std::fs::read_to_string(tools::repository().join("docs/install.md")).unwrap();
+    let lists = Vec::from_iter(manual.lines().filter(|line| line.contains("tokencleaner,-")));
+    assert!(!lists.is_empty());
+    for list in lists {
+        assert!(list.trim_end_matches('"').ends_with(&format!("tokencleaner{switches}")), "{list}");
+    }
+}

@@ -7,20 +7,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use chrono::TimeDelta;
 pub use row::{Origin, Row};
-use sa_policy::{cleanup, date::DateLabel, health::Found};
-use sa_runtime::{
-    Collection, Error, Key, Kind,
-    client::Client,
-    object::{Facts, Object},
-    slim::MetaOnly,
-};
-use signatures::Signatures;
-
 use sa_cluster::{
-    api,
-    facts::{AccountFacts, Secret, SecretFacts, TrackingFacts, pod_spec},
-    verifier::{Review, Verifier},
+    AccountFacts, Review, Secret, SecretFacts, TrackingFacts, Verifier, api, pod_spec,
 };
+use sa_policy::{cleanup, date::DateLabel, health::Found};
+use sa_runtime::{Client, Collection, Error, Facts, Key, Kind, MetaOnly, Object};
+use signatures::Signatures;
 
 /// Beyond this many namespaces, one list of the whole cluster is cheaper than one of each.
 const MOST_NAMESPACED_LISTS: usize = 20;
@@ -103,13 +95,8 @@ pub async fn scan(
     if let Some(Forecasting { period, stock_rules }) = forecasting
         && scan.read_references(stock_rules).await
     {
-        let tracking = scan
-            .read_one::<TrackingFacts>(
-                api::CONFIG_MAPS,
-                &api::tracking_key(),
-                "when tokens are due",
-            )
-            .await;
+        let (key, what) = (api::tracking_key(), "when tokens are due");
+        let tracking = scan.read_one::<TrackingFacts>(api::CONFIG_MAPS, &key, what).await;
         match tracking.map(|tracking| tracking.facts.0) {
             Found::Is(DateLabel::On(tracked_since)) => {
                 settings = Some(cleanup::Settings { period, tracked_since })
@@ -118,11 +105,8 @@ pub async fn scan(
         }
     }
     let stock_rules = forecasting.is_some_and(|forecasting| forecasting.stock_rules);
-    let rows = scan
-        .secrets
-        .iter()
-        .map(|secret| scan.row(secret, settings.as_ref(), tracked, stock_rules))
-        .collect();
+    let row = |secret| scan.row(secret, settings.as_ref(), tracked, stock_rules);
+    let rows = scan.secrets.iter().map(row).collect();
     Ok(Scan { rows, gaps: scan.gaps, tracked })
 }
 

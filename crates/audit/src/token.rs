@@ -1,23 +1,13 @@
 //! Judges one token that someone holds, legacy or bound, without using it.
 
 use chrono::{DateTime, Utc};
+use sa_cluster::{AccountFacts, SecretFacts, Signed, Verifier, api};
 use sa_jwt::{Bound, BoundClaims, Claims, Jws, Payload};
 use sa_policy::{
     Reason,
     health::{self, Anchor, BoundToken, Found, Signature},
 };
-use sa_runtime::{
-    Error, Key, Kind,
-    client::Client,
-    object::Facts,
-    slim::{MetaOnly, Slim},
-};
-
-use sa_cluster::{
-    api,
-    facts::{AccountFacts, SecretFacts},
-    verifier::{Signed, Verifier},
-};
+use sa_runtime::{Client, Error, Facts, Key, Kind, MetaOnly, Slim};
 
 pub struct Judgement {
     pub state: Reason,
@@ -91,20 +81,15 @@ impl Reader<'_> {
         if self.cluster.is_none() {
             return Box::new(health::of_signature);
         }
-        let account = self
-            .read(api::ACCOUNTS, &claims.namespace, &claims.account, Some(&claims.account_uid))
-            .await;
+        let Claims { namespace, account, account_uid, secret, .. } = claims;
+        let account = self.read(api::ACCOUNTS, &namespace, &account, Some(&account_uid)).await;
         let account = account.map(|(stored, _)| AccountFacts::of(&stored));
-        let named = self.read(api::SECRETS, &claims.namespace, &claims.secret, None).await;
+        let named = self.read(api::SECRETS, &namespace, &secret, None).await;
         let named = named.map(|(stored, _)| SecretFacts::of(&stored));
         Box::new(move |signature| {
             let named = named.as_ref().map(|named| named.as_named_by(Some(&signed)));
-            health::of_legacy(
-                &claims.account_uid.as_str().into(),
-                signature,
-                named,
-                account.as_ref().map(|account| &account.0),
-            )
+            let account = account.as_ref().map(|account| &account.0);
+            health::of_legacy(&account_uid.as_str().into(), signature, named, account)
         })
     }
 
@@ -134,13 +119,10 @@ impl Reader<'_> {
     }
 
     async fn anchor(&mut self, kind: Kind, namespace: &str, bound: &Bound) -> Found<Anchor> {
-        match self.cluster {
-            None => Found::Is(Anchor { same_uid: true, deleted: None }),
-            Some(_) => self
-                .read::<MetaOnly>(kind, namespace, &bound.name, Some(&bound.uid))
-                .await
-                .map(|(_, anchor)| anchor),
+        if self.cluster.is_none() {
+            return Found::Is(Anchor { same_uid: true, deleted: None });
         }
+        self.read::<MetaOnly>(kind, namespace, &bound.name, Some(&bound.uid)).await.map(|it| it.1)
     }
 
     async fn read<T: Slim>(
@@ -156,19 +138,12 @@ impl Reader<'_> {
             let (Some(client), Some(key)) = (self.cluster, key) else { return Ok(None) };
             let Some(stored) = client.get::<T>(kind, &key).await? else { return Ok(None) };
             let meta = stored.metadata();
-            let anchor = Anchor {
-                same_uid: uid.is_none_or(|uid| uid == meta.uid()),
-                deleted: meta.deleted(),
-            };
-            Ok::<_, Error>(Some((stored, anchor)))
+            let (same_uid, deleted) = (uid.is_none_or(|uid| uid == meta.uid()), meta.deleted());
+            Ok::<_, Error>(Some((stored, Anchor { same_uid, deleted })))
         };
-        let found = read.await.map_or_else(
-            |error| {
-                self.gaps.push(format!("cannot tell whether the {} exists: {error}", kind.name));
-                Found::Unknown
-            },
-            Found::from,
-        );
+        let gap = |error| format!("cannot tell whether the {} exists: {error}", kind.name);
+        let found = read.await.map_err(|error| self.gaps.push(gap(error)));
+        let found = found.map_or(Found::Unknown, Found::from);
         let presence = match &found {
             Found::Is((_, Anchor { same_uid: false, .. })) => Presence::Replaced,
             Found::Is((_, Anchor { deleted: Some(_), .. })) => Presence::Terminating,

@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc};
 use sa_external_signer::SignerClient;
 use sa_jwt::{LegacyClaims, SigningKey, Token};
 use sa_policy::health::Signature;
-use sa_runtime::{Error, client::Client};
+use sa_runtime::{Client, Error};
 use tokio::sync::watch;
 
 use crate::verifier;

@@ -14,7 +14,7 @@ use kube::Api;
 use parking_lot::Mutex;
 use sa_jwt::{Jws, KeySet, PublicKey};
 use sa_policy::health::Signature;
-use sa_runtime::{Error, client::Client};
+use sa_runtime::{Client, Error};
 
 use crate::api;
 
@@ -198,18 +198,14 @@ pub async fn review(
     audiences: &[&str],
 ) -> Result<Option<Review>, Error> {
     let audiences = Some(audiences.iter().map(|audience| (*audience).into()).collect());
-    let review = TokenReview {
-        spec: TokenReviewSpec { token: Some(token.into()), audiences },
-        ..TokenReview::default()
-    };
+    let spec = TokenReviewSpec { token: Some(token.into()), audiences };
+    let review = TokenReview { spec, ..TokenReview::default() };
     let reply = Api::all(client.kube()).create(&Default::default(), &review).await;
     Ok(allowed(reply.map_err(Error::from))?.map(|review| {
         let status = review.status.unwrap_or_default();
         let user = status.user.filter(|_| status.authenticated == Some(true));
-        Review {
-            user: user.and_then(|user| user.username),
-            error: status.error.unwrap_or_default(),
-        }
+        let error = status.error.unwrap_or_default();
+        Review { user: user.and_then(|user| user.username), error }
     }))
 }
 

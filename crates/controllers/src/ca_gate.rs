@@ -3,17 +3,13 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use sa_cluster::{
-    api,
-    facts::{ConfigMap, Secret},
-};
+use sa_cluster::{ConfigMap, Secret, api};
 use sa_jwt::CaBundle;
-use sa_runtime::{Error, Key, cache::AnyCache, connection::Connection, throttle::Throttle};
+use sa_runtime::{AnyCache, Connection, Error, Key, Throttle};
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    ROOT_CA, TOKENS,
-    context::Context,
+    Context, ROOT_CA, TOKENS,
     metrics::{CA_HELD, PLAIN},
 };
 
@@ -103,14 +99,10 @@ impl CaGate {
         if context.settings.controllers.has(&ROOT_CA)
             && let Some(stored) = context.client.get::<ConfigMap>(api::CONFIG_MAPS, &key).await?
         {
-            let published =
-                stored.data.get("ca.crt").and_then(|ca| CaBundle::parse(ca.as_bytes()).ok());
-            let works = self.verifies(published.as_ref()).await?;
-            return Ok(if works {
-                Verdict::Hold(published.map(Arc::new))
-            } else {
-                Verdict::Publish
-            });
+            let published = stored.data.get("ca.crt").map(|ca| CaBundle::parse(ca.as_bytes()));
+            let published = published.and_then(Result::ok).map(Arc::new);
+            let works = self.verifies(published.as_deref()).await?;
+            return Ok(if works { Verdict::Hold(published) } else { Verdict::Publish });
         }
         let works = self.in_use().is_none()
             && self.verifies(commonest_in_secrets(context).await?.as_ref()).await?;

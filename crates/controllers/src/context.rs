@@ -3,23 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use sa_cluster::{
-    api,
-    facts::{AccountFacts, NamespaceFacts, RootCaFacts, Secret, SecretFacts, TrackingFacts},
-    verifier::Verifier,
+    AccountFacts, NamespaceFacts, RootCaFacts, Secret, SecretFacts, TrackingFacts, Verifier, api,
 };
-use sa_policy::{CaDigest, Uid};
+use sa_policy::{CaDigest, Reason, Uid};
 use sa_runtime::{
-    Error, Key,
-    cache::{AnyCache, Cache},
-    client::Client,
-    lease::Authority,
-    link::Epoch,
-    object::{Facts, Object},
-    queue::RetryBudget,
-    throttle::Throttle,
+    AnyCache, Authority, Cache, Client, Epoch, Error, Facts, Key, Object, RetryBudget, Throttle,
 };
 
-use crate::{Settings, ca_gate::CaGate, history::TrackedSecret, keyring::Keyring, writer::Writer};
+use crate::{
+    Activity, Settings, TrackedSecret,
+    ca_gate::CaGate,
+    keyring::Keyring,
+    writer::{Subject, Writer},
+};
 
 /// Checking signatures only feeds reports, so it may not slow a start or a backlog. A token beyond
 /// this budget is judged by the key that it names.
@@ -52,6 +48,11 @@ impl Context {
         Ok(stored.map(|stored| (self.caches.secrets.read(&stored), stored)))
     }
 
+    /// Tells a token Secret's owner of a surprise.
+    pub fn report(&self, on: &Object<TrackedSecret>, during: Activity, why: Reason, note: String) {
+        self.writer.report(Subject::new(api::SECRETS, on), during, why, note);
+    }
+
     /// Fails if there has been a break since `epoch`, in which a decision's evidence was gathered.
     pub fn still_in(&self, epoch: Epoch) -> Result<(), Error> {
         (self.client.link().epoch() == epoch).then_some(()).ok_or(Error::Interrupted)
@@ -71,24 +72,19 @@ pub(crate) struct Caches {
 impl Caches {
     pub fn new() -> Self {
         let verifier = Arc::<Verifier>::default();
-        let (keys, budget) = (
-            verifier.clone(),
-            Throttle::new(Duration::from_secs(1) / VERIFIED_PER_SECOND, VERIFIED_AT_ONCE),
-        );
+        let keys = verifier.clone();
+        let budget = Throttle::new(Duration::from_secs(1) / VERIFIED_PER_SECOND, VERIFIED_AT_ONCE);
         let read_secret = move |stored: &Secret| {
             TrackedSecret::new(stored, SecretFacts::with(stored, &keys, budget.allows()))
         };
+        let tracking = api::CONFIG_MAPS.only(&api::tracking_key());
         Self {
             verifier,
             namespaces: Cache::new("namespaces", api::NAMESPACES.all(), Facts::of),
             accounts: Cache::new("serviceaccounts", api::ACCOUNTS.all(), AccountFacts::in_brief),
             secrets: Cache::new("token-secrets", api::token_secrets(), read_secret),
             root_cas: Cache::new("root-ca-configmaps", api::root_cas(), Facts::of),
-            tracking: Cache::new(
-                "tracking-configmap",
-                api::CONFIG_MAPS.only(&api::tracking_key()),
-                Facts::of,
-            ),
+            tracking: Cache::new("tracking-configmap", tracking, Facts::of),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{ALL, permissions::Rule, worker::Setup};
+use crate::{ALL, Rule, Setup};
 
 pub struct Descriptor {
     pub name: &'static str,

@@ -3,9 +3,9 @@
 use std::{ops::Deref, sync::Arc};
 
 use parking_lot::Mutex;
-use sa_cluster::facts::{Secret, SecretFacts};
+use sa_cluster::{Secret, SecretFacts};
 use sa_policy::{Reason, Uid, token::Ending};
-use sa_runtime::{link::Epoch, object::Facts};
+use sa_runtime::{Epoch, Facts};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Bytes for some 30,000 ordinary Secrets. Beyond them, a fill costs a GET as well.
@@ -107,6 +107,6 @@ mod tests {
             secret.set("token", token);
             assert_eq!(TrackedSecret::of(&secret).body().is_some(), token.is_empty());
         }
-        assert!(size_of::<sa_runtime::object::Object<TrackedSecret>>() <= 256);
+        assert!(size_of::<sa_runtime::Object<TrackedSecret>>() <= 256);
     }
 }

@@ -11,10 +11,10 @@ use std::{
     time::Duration,
 };
 
-use sa_cluster::signing::{KeyHandle, KeySource, Trust};
+use sa_cluster::{KeyHandle, KeySource, Trust};
 use sa_jwt::{LegacyClaims, Token};
 use sa_policy::Reason;
-use sa_runtime::{Error, client::Client};
+use sa_runtime::{Client, Error};
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
@@ -125,14 +125,9 @@ impl Keyring {
             self.has_had_answer.fetch_or(answered, Ordering::Relaxed);
         }
         keys.truncate(if keys[0].can_sign() { 1 } else { 2 });
-        for (state, label) in [
-            (Trust::Trusted, "trusted"),
-            (Trust::Untrusted, "untrusted"),
-            (Trust::Unknown, "unknown"),
-        ] {
-            KEY_TRUST
-                .with_label_values(&[label])
-                .set((state == keys[0].trust.unwrap_or(Trust::Unknown)).into());
+        for state in [Trust::Trusted, Trust::Untrusted, Trust::Unknown] {
+            let is_so = state == keys[0].trust.unwrap_or(Trust::Unknown);
+            KEY_TRUST.with_label_values(&[format!("{state:?}").to_lowercase()]).set(is_so.into());
         }
         match keys.iter().find(|record| record.can_sign()) {
             Some(record) => SigningState::Ready(record.key.clone()),

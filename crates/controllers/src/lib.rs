@@ -18,10 +18,15 @@ mod writer;
 use std::time::Duration;
 
 use chrono::TimeDelta;
+use context::{Caches, Context};
 pub use descriptor::{Descriptor, Selection};
+use history::TrackedSecret;
 pub use keyring::SigningState;
 pub use manager::{Credentials, Manager};
+use permissions::Rule;
 pub use reconcilers::{ALL, cleaner::CLEANER, root_ca::ROOT_CA, tokens::TOKENS};
+use worker::{AnyWorker, Reconciler, Setup, Worker};
+use writer::{Action, Activity};
 
 /// The field manager of our writes, and the source of our Events.
 pub const NAME: &str = "sa-controller-manager";

@@ -3,21 +3,14 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use sa_cluster::signing::KeySource;
+use sa_cluster::KeySource;
 use sa_jwt::CaBundle;
-use sa_runtime::{
-    Collection, client::Client, connection::Connection, health::Checks, heartbeat,
-    lease::Authority, queue::RetryBudget,
-};
+use sa_runtime::{Authority, Checks, Client, Collection, Connection, RetryBudget, heartbeat};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    Settings, SigningState, TOKENS,
-    ca_gate::CaGate,
-    context::{Caches, Context},
-    keyring::Keyring,
-    worker::{AnyWorker, Setup, Task},
-    writer::Writer,
+    AnyWorker, Caches, Context, Settings, Setup, SigningState, TOKENS, ca_gate::CaGate,
+    keyring::Keyring, worker::Task, writer::Writer,
 };
 
 /// How long writes under way may take to finish at shutdown.
@@ -110,10 +103,8 @@ async fn lead(context: &Context, workers: &[Arc<dyn AnyWorker>]) -> Infallible {
         context.authority.gained().await;
         let controllers = context.settings.controllers.to_string().replace(' ', "");
         tracing::info!(controllers, "leading");
-        let work = workers
-            .iter()
-            .map(|worker| worker.lead())
-            .chain([context.writer.send_events().boxed_local()]);
+        let events = context.writer.send_events().boxed_local();
+        let work = workers.iter().map(|worker| worker.lead()).chain([events]);
         // Dropping the work also cancels any request that has not gone out yet.
         tokio::select! {
             biased;

@@ -7,7 +7,7 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::Api;
 use sa_cluster::api;
-use sa_runtime::{Error, Key, Kind, client::Client, lease::LEASES};
+use sa_runtime::{Client, Error, Key, Kind, LEASES};
 
 use crate::Settings;
 
@@ -44,12 +44,10 @@ pub fn needed(settings: &Settings, lease: Option<&Key>) -> Vec<Permission> {
             ("get list watch update", Some(LEASES), lease.clone()),
         ]
     });
+    let is_used = |verb: &&str| !settings.dry_run || ["get", "list", "watch"].contains(verb);
     let mut needed = Vec::new();
     for (verbs, kind, scope) in rules.chain(election) {
-        for verb in verbs
-            .split(' ')
-            .filter(|verb| !settings.dry_run || ["get", "list", "watch"].contains(verb))
-        {
+        for verb in verbs.split(' ').filter(is_used) {
             let permission = Permission { verb, kind, scope: scope.clone() };
             if !needed.contains(&permission) {
                 needed.push(permission);
@@ -89,9 +87,7 @@ impl fmt::Display for Permission {
             self.kind.map_or((api::JWKS_PATH, ""), |kind| (kind.plural, kind.group));
         write!(f, "{} {plural}", self.verb)?;
         let parts = [(".", group), ("/", self.scope.name()), (" in ", self.scope.namespace())];
-        parts
-            .iter()
-            .filter(|(_, part)| !part.is_empty())
-            .try_for_each(|(joint, part)| write!(f, "{joint}{part}"))
+        let mut given = parts.iter().filter(|(_, part)| !part.is_empty());
+        given.try_for_each(|(joint, part)| write!(f, "{joint}{part}"))
     }
 }

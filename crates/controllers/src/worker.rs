@@ -4,14 +4,9 @@ use std::{convert::Infallible, ops::Deref, sync::Arc};
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use parking_lot::Mutex;
-use sa_runtime::{
-    Error, Key,
-    cache::{AnyCache, Cache, Change, Seen},
-    object::{Facts, Object},
-    queue::{Lane, Next, Queue},
-};
+use sa_runtime::{AnyCache, Cache, Change, Error, Facts, Key, Lane, Next, Object, Queue, Seen};
 
-use crate::context::Context;
+use crate::Context;
 
 /// For each of the two objects that a new namespace is given. A webhook that hangs in this many
 /// namespaces at once holds up the others.

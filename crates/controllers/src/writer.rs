@@ -18,14 +18,9 @@ use kube::{
     Api, Resource,
     api::{DeleteParams, PostParams, Preconditions},
 };
-use sa_cluster::{api, facts::CaOwnership};
+use sa_cluster::{CaOwnership, api};
 use sa_policy::{Reason, Uid};
-use sa_runtime::{
-    Error, Key, Kind,
-    client::Client,
-    object::Object,
-    slim::{MetaOnly, Slim},
-};
+use sa_runtime::{Client, Error, Key, Kind, MetaOnly, Object, Slim};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::RwLock;
 
@@ -104,8 +99,7 @@ impl Writer {
             rival = managers.into_iter().flatten().find(|manager| manager != crate::NAME);
         }
         let api = client.api(kind, key.namespace());
-        let stored = match self.send(api.replace(key.name(), &PostParams::default(), edited)).await
-        {
+        let stored = match self.send(api.replace(key.name(), &Default::default(), edited)).await {
             Err(error) if is_stale(&error, kind, key) => return Ok(Outcome::Stale),
             reply => reply?,
         };
@@ -195,7 +189,7 @@ impl Outcome {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::ServiceAccount;
-    use sa_runtime::{client::Options, connection::Source, lease::Authority};
+    use sa_runtime::{Authority, ClientOptions, Source};
 
     use super::*;
 
@@ -205,12 +199,9 @@ mod tests {
         let (kubeconfig, server) = (Some("/dev/null".into()), Some("http://127.0.0.1:0".into()));
         let connection = Source { kubeconfig, server, ..Source::default() }.load().unwrap();
         let (client, authority) =
-            (Client::new(&connection, Options::default()).unwrap(), Authority::none());
-        let (writer, key, namespace) = (
-            Writer::new(Some(client.for_writes(authority.clone()))),
-            Key::new("n", "a"),
-            Uid::default(),
-        );
+            (Client::new(&connection, ClientOptions::default()).unwrap(), Authority::none());
+        let writer = Writer::new(Some(client.for_writes(authority.clone())));
+        let (key, namespace) = (Key::new("n", "a"), Uid::default());
         let write =
             || writer.create(Action::CreateAccount, &key, &namespace, ServiceAccount::default());
 

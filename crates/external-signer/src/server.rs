@@ -1,19 +1,14 @@
 //! Signs whatever an admitted peer sends, so admission is all of its security.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::graceful::GracefulShutdown,
 };
-use prometheus::{IntCounterVec, IntGaugeVec};
 use prost::Message;
-use sa_runtime::{metrics, throttle::Throttle};
+use sa_runtime::{Throttle, metrics};
 use tokio::{
     net::UnixStream,
     sync::watch,
@@ -31,21 +26,11 @@ const SOCKET_CHECK: Duration = Duration::from_secs(1);
 /// Whoever removed the socket file may be starting another signer, which needs the path free.
 const CHECKS_BEFORE_LISTENING_AGAIN: u32 = 10;
 
-static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Calls to the signer, by method and gRPC status.";
-    metrics::counters("sa_controller_manager_signer_requests_total", help, &["method", "code"])
-});
-static REFUSED: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Connections closed because their user is not admitted.";
-    metrics::counters("sa_controller_manager_signer_refused_connections_total", help, &[])
-});
-static KEYS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    metrics::gauges(
-        "sa_controller_manager_signer_key",
-        "1 for each key that the signer has loaded.",
-        &["key_id", "role"],
-    )
-});
+sa_runtime::families! {
+    REQUESTS: IntCounterVec("sa_controller_manager_signer_requests_total", ["method", "code"], "Calls to the signer, by method and gRPC status.");
+    REFUSED: IntCounterVec("sa_controller_manager_signer_refused_connections_total", [], "Connections closed because their user is not admitted.");
+    KEYS: IntGaugeVec("sa_controller_manager_signer_key", ["key_id", "role"], "1 for each key that the signer has loaded.");
+}
 
 pub struct Server {
     pub keys: watch::Receiver<Arc<Keys>>,
@@ -98,7 +83,7 @@ impl Server {
         connections: &GracefulShutdown,
     ) -> Infallible {
         let complaints = Throttle::new(Duration::from_secs(5), 5);
-        let refused = REFUSED.with_label_values(&[""; 0]);
+        let refused = REFUSED.with_label_values(metrics::PLAIN);
         loop {
             let Ok((stream, _)) = listener.socket.accept().await else {
                 sleep(Duration::from_millis(100)).await;
@@ -140,19 +125,16 @@ impl Server {
         });
         let keys = || self.keys.borrow().clone();
         let (method, response) = match method {
-            Some("Sign") => ("Sign", unary(request, |request| sign(keys(), request)).await),
+            Some("Sign") => {
+                ("Sign", unary(request, |it: SignRequest| sign(keys(), it.claims)).await)
+            }
             Some("FetchKeys") => {
                 ("FetchKeys", unary(request, async |Empty {}| Ok(keys().published.clone())).await)
             }
             Some("Metadata") => {
                 let max_token_expiration_seconds = self.max_token_expiration.as_secs() as i64;
-                (
-                    "Metadata",
-                    unary(request, async |Empty {}| {
-                        Ok(MetadataResponse { max_token_expiration_seconds })
-                    })
-                    .await,
-                )
+                let reply = async |Empty {}| Ok(MetadataResponse { max_token_expiration_seconds });
+                ("Metadata", unary(request, reply).await)
             }
             _ => ("unknown", Status::unimplemented("no such method").into_http()),
         };
@@ -181,21 +163,15 @@ where
         .await
 }
 
-async fn sign(
-    keys: Arc<Keys>,
-    SignRequest { claims }: SignRequest,
-) -> Result<SignResponse, Status> {
-    if claims.is_empty()
-        || !claims.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    {
+async fn sign(keys: Arc<Keys>, claims: String) -> Result<SignResponse, Status> {
+    let is_base64url = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if claims.is_empty() || !claims.bytes().all(is_base64url) {
         return Err(Status::invalid_argument("claims must be one unpadded base64url segment"));
     }
     let is_slow = keys.signing.is_slow();
     let reply = move || {
-        let signature = keys
-            .signing
-            .sign(&keys.header, &claims)
-            .map_err(|error| Status::internal(error.to_string()))?;
+        let signature = keys.signing.sign(&keys.header, &claims);
+        let signature = signature.map_err(|error| Status::internal(error.to_string()))?;
         Ok(SignResponse { header: keys.header.clone(), signature })
     };
     sa_runtime::compute(is_slow, reply).await

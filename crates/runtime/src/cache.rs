@@ -12,12 +12,7 @@ use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{
-    Collection, Key,
-    client::Client,
-    object::{Facts, Object},
-    slim::Slim,
-};
+use crate::{Client, Collection, Facts, Key, Object, Slim};
 
 /// How a change came to be known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -173,11 +168,8 @@ impl<F: Facts> Cache<F> {
                 let (meta, key) = (source.metadata(), source.metadata().key());
                 // A deletion is proof only about the very object that it names.
                 let is_same = self.get(&key).is_some_and(|cached| *cached.uid == *meta.uid());
-                self.remove(
-                    &key,
-                    meta.version(),
-                    if is_same { Seen::Watched } else { Seen::Listed },
-                );
+                let seen = if is_same { Seen::Watched } else { Seen::Listed };
+                self.remove(&key, meta.version(), seen);
             }
         }
     }
@@ -195,21 +187,18 @@ impl<F: Facts> Cache<F> {
             object.facts.inherit(&before.facts);
         }
         let after = Arc::new(object);
-        self.entries
-            .lock()
-            .insert(after.key.clone(), Entry { object: after.clone(), unconfirmed: false });
+        let entry = Entry { object: after.clone(), unconfirmed: false };
+        self.entries.lock().insert(after.key.clone(), entry);
         self.tell(&Change::Stored { before: before.as_deref(), after: &after, seen });
     }
 
     fn remove(&self, key: &Key, version: &str, seen: Seen) {
-        let removed = self.entries.lock().remove(key);
-        if let Some(entry) = removed {
-            self.tell(&Change::Removed {
-                before: &entry.object,
-                version: version.parse().ok(),
-                seen,
-            });
-        }
+        let Some(removed) = self.entries.lock().remove(key) else { return };
+        self.tell(&Change::Removed {
+            before: &removed.object,
+            version: version.parse().ok(),
+            seen,
+        });
     }
 
     fn tell(&self, change: &Change<'_, F>) {
@@ -220,7 +209,7 @@ impl<F: Facts> Cache<F> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{lease::LEASES, slim::MetaOnly};
+    use crate::{LEASES, MetaOnly};
 
     impl Facts for () {
         type Source = MetaOnly;

@@ -8,21 +8,16 @@ use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 use futures::future::{OptionFuture, try_join};
-use http::{Request, header::ACCEPT};
+use http::header::ACCEPT;
 use kube::{Api, api::ListParams};
-pub(crate) use stack::{PAGE_SIZE, Role, Stack, within};
+pub(crate) use stack::{PAGE_SIZE, Reply, Request, Role, Stack, within};
 
 use crate::{
-    Collection, Error, Key, Kind,
-    connection::{Connection, ConnectionError},
-    lease::Authority,
-    link::Link,
-    slim::Slim,
-    throttle::Throttle,
+    Authority, Collection, Connection, ConnectionError, Error, Key, Kind, Link, Slim, Throttle,
 };
 
 #[derive(Default)]
-pub struct Options {
+pub struct ClientOptions {
     /// Replaces the time that the server may take to answer.
     pub timeout: Option<Duration>,
     pub rate_limit: Option<Throttle>,
@@ -38,7 +33,7 @@ pub struct Client {
 
 impl Client {
     /// Each client has a connection of its own.
-    pub fn new(connection: &Connection, options: Options) -> Result<Self, ConnectionError> {
+    pub fn new(connection: &Connection, options: ClientOptions) -> Result<Self, ConnectionError> {
         Ok(Self::over(Arc::new(Stack::new(connection, options)?), Role::Ordinary))
     }
 
@@ -94,19 +89,10 @@ impl Client {
     ) -> Result<(), Error> {
         let api = self.api::<T>(collection.kind, &collection.namespace);
         let fetch = async |continue_token| {
-            let (field_selector, label_selector) =
-                (collection.fields.clone(), collection.labels.clone());
-            let from = ListParams {
-                field_selector,
-                label_selector,
-                continue_token,
-                ..ListParams::default()
-            };
-            let page = api.list(&from.limit(PAGE_SIZE)).await?;
-            match page.metadata.resource_version {
-                Some(_) => Ok(page),
-                None => Err(Error::Other("the reply to a list is not a list".into())),
-            }
+            let page = api
+                .list(&ListParams { continue_token, ..collection.params() }.limit(PAGE_SIZE))
+                .await?;
+            page.metadata.resource_version.is_some().then_some(page).ok_or(Error::NotAList)
         };
         let mut next = Some(fetch(None).await?);
         while let Some(page) = next {
@@ -129,7 +115,7 @@ impl Client {
 
     /// For a document that is no API object.
     pub async fn get_text(&self, path: &'static str) -> Result<String, Error> {
-        let request = Request::get(path).header(ACCEPT, "*/*").body(Vec::new());
+        let request = http::Request::get(path).header(ACCEPT, "*/*").body(Vec::new());
         Ok(self.kube.request_text(request.map_err(kube::Error::HttpError)?).await?)
     }
 }

@@ -18,7 +18,11 @@ pub async fn compute<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
     if is_slow {
-        return offload(work).await;
+        return match tokio::task::spawn_blocking(work).await {
+            Ok(result) => result,
+            Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,
+            Err(panicked) => std::panic::resume_unwind(panicked.into_panic()),
+        };
     }
     let mut spent = SPENT.lock().await;
     if *spent >= SLICE {
@@ -29,14 +33,6 @@ pub async fn compute<T: Send + 'static>(
     let result = work();
     *spent += started.elapsed();
     result
-}
-
-async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,
-        Err(panicked) => std::panic::resume_unwind(panicked.into_panic()),
-    }
 }
 
 #[cfg(test)]

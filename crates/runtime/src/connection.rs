@@ -6,21 +6,14 @@
 mod credentials;
 mod kubeconfig;
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 pub(crate) use credentials::Credentials;
 use credentials::Login;
 use kubeconfig::{Chosen, Origin};
 use serde_json::json;
 
-use crate::{
-    Error,
-    client::{Client, Options},
-};
+use crate::{Client, ClientOptions, Error};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]
@@ -74,14 +67,12 @@ impl Source {
         let Chosen { context, namespace, mut cluster, mut user } = origin.choose(self)?;
         let ca = cluster.take_file("certificate-authority")?;
         let login = Login::take_from(&mut user, &cluster, ca.as_deref())?;
-        let mut hasher = DefaultHasher::new();
-        (&cluster.fields, &user.fields, &ca, &login.files).hash(&mut hasher);
+        let fingerprint = crate::hash(&(&cluster.fields, &user.fields, &ca, &login.files));
 
         let url = cluster.text("server").and_then(|url| url.parse::<http::Uri>().ok());
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        let mut config = kube::Config::new(
-            url.ok_or("the cluster's server is no URL; write it as https://HOST:PORT")?,
-        );
+        let url = url.ok_or("the cluster's server is no URL; write it as https://HOST:PORT")?;
+        let mut config = kube::Config::new(url);
         config.default_namespace = namespace;
         config.root_cert = ca.as_deref().map(kubeconfig::certificates).transpose()?;
         config.accept_invalid_certs = cluster.fields["insecure-skip-tls-verify"] == true;
@@ -100,7 +91,7 @@ impl Source {
             origin: origin.clone(),
             source: Self { context, ..self.clone() },
             ca,
-            fingerprint: hasher.finish(),
+            fingerprint,
         })
     }
 }
@@ -145,8 +136,10 @@ impl Connection {
 
     /// A client for a question or two, on a connection of its own.
     pub fn trial_client(&self) -> Result<Client, Error> {
-        let options =
-            Options { timeout: Some(std::time::Duration::from_secs(10)), ..Options::default() };
+        let options = ClientOptions {
+            timeout: Some(std::time::Duration::from_secs(10)),
+            ..ClientOptions::default()
+        };
         Client::new(self, options).map_err(|error| Error::Other(error.to_string()))
     }
 

@@ -43,6 +43,8 @@ pub enum Error {
         "the reply is not the expected JSON (at column {column}); check any gateway before the API server"
     )]
     Unreadable { column: usize },
+    #[error("the reply to a list is not a list")]
+    NotAList,
     #[error("a reply is too large")]
     TooLarge,
     #[error("the object changed between reading and writing it")]
@@ -88,11 +90,8 @@ impl Error {
     }
 
     pub fn is_namespace_gone(&self, namespace: &str) -> bool {
-        let mut causes = self
-            .status()
-            .into_iter()
-            .flat_map(|status| &status.details)
-            .flat_map(|details| &details.causes);
+        let details = self.status().and_then(|status| status.details.as_ref());
+        let mut causes = details.into_iter().flat_map(|details| &details.causes);
         causes.any(|cause| cause.reason == "NamespaceTerminating")
             || self.proves_absent(Kind::of::<Namespace>(), &Key::new("", namespace))
     }
@@ -109,13 +108,13 @@ impl Error {
         let chain = || iter::successors(Some(error), |&error| error.source());
         if let Some(ours) = chain().find_map(|error| error.downcast_ref::<Self>()) {
             return ours.clone();
+        } else if error.is::<http_body_util::LengthLimitError>() {
+            return Self::TooLarge;
         }
         let (request, mut cause) =
             (request.to_owned(), redact(&chain().last().unwrap_or(error).to_string()));
         if cause.contains("invalid peer certificate") {
-            if let Some((_, advice)) =
-                CERTIFICATE_FAULTS.iter().find(|(sign, _)| cause.contains(sign))
-            {
+            if let Some((_, advice)) = CERTIFICATE_FAULTS.iter().find(|it| cause.contains(it.0)) {
                 cause = format!("the API server's certificate is refused: {advice}");
             }
             Self::BadCertificate { request, cause }

@@ -5,13 +5,7 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 
-use kube::api::ListParams;
-
-use crate::{
-    Collection, Error,
-    client::{Client, Role},
-    slim::MetaOnly,
-};
+use crate::{Client, Collection, Error, MetaOnly, client::Role};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -23,14 +17,13 @@ const MOST_PATIENCE: Duration = Duration::from_secs(30);
 pub async fn run(client: &Client, one_object: Collection) -> Infallible {
     let (link, urgent) = (client.link(), Client::over(client.stack.clone(), Role::Urgent));
     let api = urgent.api::<MetaOnly>(one_object.kind, &one_object.namespace);
-    let selected = ListParams { field_selector: one_object.fields, ..ListParams::default() };
     let (mut newest, mut patience) = (None, PATIENCE);
     loop {
         let started = Instant::now();
         let mut cause = None;
         let ask = async {
             loop {
-                match api.list(&selected).await.map_err(Error::from) {
+                match api.list(&one_object.params()).await.map_err(Error::from) {
                     Ok(list) => return list.metadata.resource_version?.parse::<u64>().ok(),
                     // These are about us, not about etcd. The caches and queues report them.
                     Err(error) if matches!(error.code(), Some(401 | 403 | 429)) => return None,

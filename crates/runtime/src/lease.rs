@@ -8,17 +8,11 @@
 mod authority;
 mod record;
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 pub use authority::Authority;
 use kube::api::PostParams;
 use parking_lot::Mutex;
-use prometheus::IntGaugeVec;
 pub use record::Record;
 use tokio::{
     sync::Notify,
@@ -26,14 +20,8 @@ use tokio::{
 };
 
 use crate::{
-    Error, Key, Kind,
-    cache::{AnyCache, Cache, Change},
-    client::{Client, within},
-    health::Checks,
-    link::Link,
-    metrics,
-    object::Facts,
-    throttle::Throttle,
+    AnyCache, Cache, Change, Checks, Client, Error, Facts, Key, Kind, Link, Throttle,
+    client::within, metrics,
 };
 
 pub const LEASES: Kind = Kind::of::<k8s_openapi::api::coordination::v1::Lease>();
@@ -42,10 +30,9 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How overdue a round may be before the process counts as stuck.
 const LIVENESS_TOLERANCE: Duration = Duration::from_secs(20);
 
-static LEADING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let help = "Whether this process is the leader (1) or a standby (0).";
-    metrics::gauges("leader_election_master_status", help, &["name"])
-});
+crate::families! {
+    LEADING: IntGaugeVec("leader_election_master_status", ["name"], "Whether this process is the leader (1) or a standby (0).");
+}
 
 #[derive(Clone, Debug)]
 pub struct Settings {

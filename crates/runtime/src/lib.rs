@@ -4,30 +4,47 @@
 //! Everything is meant for one thread. Locks are therefore never contended, and code between two
 //! `await`s sees caches and queues that agree with each other.
 
-pub mod cache;
-pub mod client;
+mod cache;
+mod client;
 mod compute;
 mod concurrency;
-pub mod connection;
+mod connection;
 mod error;
 pub mod file;
-pub mod health;
+mod health;
 pub mod heartbeat;
 pub mod lease;
-pub mod link;
+mod link;
 pub mod metrics;
-pub mod object;
-pub mod queue;
+mod object;
+mod queue;
 mod resource;
 pub mod server;
 pub mod slim;
-pub mod throttle;
+mod throttle;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+pub use cache::{AnyCache, Cache, Change, Seen};
+pub use client::{Client, ClientOptions};
 pub use compute::compute;
 pub use concurrency::for_each;
+pub use connection::{Connection, ConnectionError, Source};
 pub use error::Error;
+pub use health::Checks;
+pub use lease::{Authority, Elector, LEASES};
+pub use link::{Epoch, Link};
+pub use object::{Facts, Object};
+pub use queue::{Lane, Next, Queue, RetryBudget};
 pub use resource::{Collection, Key, Kind};
+pub use slim::{Meta, MetaOnly, Slim, Unknown};
+pub use throttle::Throttle;
 
 pub fn hostname() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// The same in every process of one build.
+pub fn hash(value: &impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

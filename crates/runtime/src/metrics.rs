@@ -1,29 +1,25 @@
 //! Registration and rendering of Prometheus metrics. No label may hold an object's name.
 
 use parking_lot::Mutex;
-use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, TextEncoder,
-    core::Collector,
-};
+pub use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts};
+use prometheus::{TextEncoder, core::Collector};
 
-type Refresh = Box<dyn Fn() + Send>;
+/// The label values of a series that has no labels.
+pub const PLAIN: &[&str] = &[];
 
-static REFRESHES: Mutex<Vec<Refresh>> = Mutex::new(Vec::new());
+static REFRESHES: Mutex<Vec<Box<dyn Fn() + Send>>> = Mutex::new(Vec::new());
 
-pub fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-    register(IntCounterVec::new(Opts::new(name, help), labels))
-}
-
-pub fn gauges(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
-    register(IntGaugeVec::new(Opts::new(name, help), labels))
-}
-
-pub fn float_gauges(name: &str, help: &str, labels: &[&str]) -> GaugeVec {
-    register(GaugeVec::new(Opts::new(name, help), labels))
-}
-
-pub fn histograms(name: &str, help: &str, labels: &[&str], buckets: Vec<f64>) -> HistogramVec {
-    register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
+/// Declares families as `STATIC: Type(name, labels, help)`, with buckets last for a histogram. Each
+/// is registered when it is first used.
+#[macro_export]
+macro_rules! families {
+    ($($static:ident: $type:ident($name:literal, $labels:expr, $help:literal $(, $buckets:expr)?);)+) => {$(
+        pub(crate) static $static: std::sync::LazyLock<$crate::metrics::$type> = std::sync::LazyLock::new(|| {
+            let options = $crate::metrics::Opts::new($name, $help);
+            $(let options = $crate::metrics::HistogramOpts::from(options).buckets($buckets.into());)?
+            $crate::metrics::register($crate::metrics::$type::new(options, &$labels))
+        });
+    )+};
 }
 
 /// Runs `refresh` before each scrape, for gauges that are cheaper to compute than to maintain.
@@ -36,7 +32,7 @@ pub(crate) fn render() -> prometheus::Result<String> {
     TextEncoder::new().encode_to_string(&prometheus::gather())
 }
 
-fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {
+pub fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {
     collector
         .and_then(|collector| prometheus::register(Box::new(collector.clone())).map(|()| collector))
         .expect("metric names are constants, each registered once")

@@ -7,7 +7,7 @@ use std::sync::{
 
 use serde::Serialize;
 
-use crate::{Key, slim::Slim};
+use crate::{Key, Slim};
 
 pub trait Facts: Sized + Send + Sync + 'static {
     type Source: Slim + Serialize;

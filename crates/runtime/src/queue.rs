@@ -25,7 +25,6 @@ use futures::{
     stream::FuturesUnordered,
 };
 pub use lanes::Lane;
-use metrics::QueueMetrics;
 use parking_lot::Mutex;
 use schedule::Schedule;
 use tokio::{
@@ -33,7 +32,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Error, Key, throttle::Throttle};
+use crate::{Error, Key, Throttle};
 
 static COMPLAINTS: LazyLock<Throttle> = LazyLock::new(|| Throttle::new(Duration::from_secs(5), 10));
 
@@ -70,44 +69,27 @@ pub struct Queue {
     workers: usize,
     backlog_in_order: AtomicBool,
     budget: RetryBudget,
-    shared: Arc<Shared>,
+    /// `None` while it is not running.
+    schedule: Arc<Mutex<Option<Schedule>>>,
     added: Notify,
 }
 
-struct Shared {
-    schedule: Mutex<Option<Schedule>>,
-    metrics: QueueMetrics,
-}
-
-struct CloseOnDrop<'a>(&'a Shared);
+struct CloseOnDrop<'a>(&'a Mutex<Option<Schedule>>);
 
 impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
-        *self.0.schedule.lock() = None;
+        *self.0.lock() = None;
     }
 }
 
 impl Queue {
     pub fn new(name: &'static str, workers: usize, budget: &RetryBudget) -> Self {
-        let shared =
-            Arc::new(Shared { schedule: Mutex::new(None), metrics: QueueMetrics::new(name) });
-        let measured = shared.clone();
-        crate::metrics::before_scrape(move || {
-            measured
-                .schedule
-                .lock()
-                .as_ref()
-                .unwrap_or(&Schedule::default())
-                .measure(&measured.metrics);
-        });
-        Self {
-            name,
-            workers,
-            backlog_in_order: false.into(),
-            budget: budget.clone(),
-            shared,
-            added: Notify::new(),
-        }
+        let schedule = Arc::<Mutex<Option<Schedule>>>::default();
+        let (measured, idle) = (schedule.clone(), Schedule::new(name, workers, false));
+        metrics::export_zeroes(&[name]);
+        crate::metrics::before_scrape(move || measured.lock().as_ref().unwrap_or(&idle).measure());
+        let (budget, added) = (budget.clone(), Notify::new());
+        Self { name, workers, backlog_in_order: false.into(), budget, schedule, added }
     }
 
     /// Serves the backlog as it was added, not by namespace in turn, for work that is cheaper when
@@ -117,20 +99,20 @@ impl Queue {
     }
 
     pub fn is_running(&self) -> bool {
-        self.shared.schedule.lock().is_some()
+        self.schedule.lock().is_some()
     }
 
     /// `size` is how many bytes working on the key will read.
     pub fn add(&self, key: Key, lane: Lane, size: u32) {
-        if let Some(schedule) = &mut *self.shared.schedule.lock() {
-            schedule.add(key, lane, size, &self.shared.metrics);
+        if let Some(schedule) = &mut *self.schedule.lock() {
+            schedule.add(key, lane, size);
             self.added.notify_one();
         }
     }
 
     /// Whether a key that is being worked on has been added since that began.
     pub fn is_added_again(&self, key: &Key) -> bool {
-        self.shared.schedule.lock().as_ref().is_some_and(|schedule| schedule.is_added_again(key))
+        self.schedule.lock().as_ref().is_some_and(|schedule| schedule.is_added_again(key))
     }
 
     /// Calls `seed` to add what is already due, then works until it is dropped.
@@ -139,10 +121,9 @@ impl Queue {
         seed: impl FnOnce(),
         reconcile: impl Fn(Key) -> Work,
     ) -> Infallible {
-        let Shared { schedule, metrics } = &*self.shared;
-        *schedule.lock() =
-            Some(Schedule::new(self.workers, self.backlog_in_order.load(Ordering::Relaxed)));
-        let _open = CloseOnDrop(&self.shared);
+        let (schedule, in_order) = (&self.schedule, self.backlog_in_order.load(Ordering::Relaxed));
+        *schedule.lock() = Some(Schedule::new(self.name, self.workers, in_order));
+        let _open = CloseOnDrop(schedule);
         seed();
 
         let mut working = FuturesUnordered::new();
@@ -152,10 +133,10 @@ impl Queue {
         loop {
             let mut due = None;
             if let Some(schedule) = &mut *schedule.lock() {
-                due = schedule.wake(metrics);
+                due = schedule.wake();
                 while let Some((key, lane)) = self
                     .open_lanes(working.len(), retrying, slot.is_some())
-                    .find_map(|lane| Some((schedule.take(lane, metrics)?, lane)))
+                    .find_map(|lane| Some((schedule.take(lane)?, lane)))
                 {
                     let slot = slot.take_if(|_| lane == Lane::Retry);
                     retrying += usize::from(slot.is_some());
@@ -176,7 +157,7 @@ impl Queue {
                         used.into_iter().for_each(RetryBudget::penalize);
                     }
                     if let Some(schedule) = &mut *schedule.lock() {
-                        schedule.finish(key, &outcome, metrics);
+                        schedule.finish(key, &outcome);
                     }
                 }
                 granted = &mut next_slot, if !next_slot.is_terminated() => slot = granted.ok(),

@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use kube::api::ListParams;
+
 /// `namespace/name`, with an empty namespace for a cluster-scoped object. Keys of one namespace
 /// sort together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -87,6 +89,11 @@ impl Collection {
     pub fn with_field(self, field: &str, value: &str) -> Self {
         let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         Self { fields: Some(format!("{field}={value}")), ..self }
+    }
+
+    pub(crate) fn params(&self) -> ListParams {
+        let (field_selector, label_selector) = (self.fields.clone(), self.labels.clone());
+        ListParams { field_selector, label_selector, ..ListParams::default() }
     }
 
     /// At most one object, which need not exist. RBAC may allow no other name than ours.

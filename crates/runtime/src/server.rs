@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{health::Checks, metrics};
+use crate::{Checks, metrics};
 
 const MOST_CONNECTIONS: usize = 128;
 const LARGEST_REQUEST: usize = 16 * 1024;

@@ -8,9 +8,9 @@ use clap::{
 };
 
 use crate::{
+    Outcome, Usage,
     commands::{audit, check, inspect, reissue, run, signer},
     flags::RunFlags,
-    outcome::{Outcome, Usage},
     output,
 };
 

@@ -15,9 +15,9 @@ pub use election::LeaseFlags;
 pub use file::FlagFile;
 use sa_controllers::{DefaultAccount, Selection, Settings};
 use sa_external_signer::Endpoint;
-use sa_runtime::{connection::Source, lease, throttle::Throttle};
+use sa_runtime::{Source, Throttle, lease};
 
-use crate::{logging::LogFlags, outcome::Usage};
+use crate::{Usage, logging::LogFlags};
 
 #[derive(Args)]
 pub struct RunFlags {

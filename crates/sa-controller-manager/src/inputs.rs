@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail};
 use sa_controllers::{ROOT_CA, Settings, TOKENS};
 use sa_external_signer::SignerClient;
 use sa_jwt::{CaBundle, SigningKey};
-use sa_runtime::connection::Connection;
+use sa_runtime::Connection;
 
 use crate::{
+    Usage,
     flags::{FlagFile, RunFlags},
-    outcome::Usage,
 };
 
 pub enum Signing {

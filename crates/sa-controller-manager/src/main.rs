@@ -10,6 +10,8 @@ mod output;
 mod reload;
 mod service;
 
+use outcome::{Outcome, Usage};
+
 // The C library's allocator takes a seventh of the CPU time of a deletion.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -10,6 +10,17 @@ pub enum Outcome {
     Findings,
 }
 
+impl Outcome {
+    /// A finding stands, whatever else could not be found out.
+    pub fn of(has_findings: bool, is_complete: bool) -> Self {
+        match (has_findings, is_complete) {
+            (true, _) => Self::Findings,
+            (false, true) => Self::Success,
+            (false, false) => Self::Incomplete,
+        }
+    }
+}
+
 /// Flags that parse, but cannot be used as given.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -3,16 +3,11 @@
 //! Files are polled by content, which sees edits, renames and a volume's symlink swap alike. A bad
 //! file changes nothing.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use prometheus::{IntCounterVec, IntGaugeVec};
 use sa_jwt::CaBundle;
-use sa_runtime::{Collection, client::Client, connection::Connection, metrics, slim::MetaOnly};
+use sa_runtime::{Client, Collection, Connection, MetaOnly, hash};
 use tokio::{runtime::Handle, sync::watch, task::spawn_blocking, time::sleep};
 
 use crate::{flags::FlagFile, inputs};
@@ -21,15 +16,10 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Content that was refused is tried again at every so many polls, since the server may have changed.
 const POLLS_BETWEEN_TRIES: u32 = 5;
 
-static RELOADS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help =
-        "Changes to the key, the CA or the client's credentials, by whether they could be used.";
-    metrics::counters("sa_controller_manager_reloads_total", help, &["file", "result"])
-});
-static FAILING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let help = "Whether the file on disk is unusable, so that an earlier version is still in use.";
-    metrics::gauges("sa_controller_manager_reload_failing", help, &["file"])
-});
+sa_runtime::families! {
+    RELOADS: IntCounterVec("sa_controller_manager_reloads_total", ["file", "result"], "Changes to the key, the CA or the client's credentials, by whether they could be used.");
+    FAILING: IntGaugeVec("sa_controller_manager_reload_failing", ["file"], "Whether the file on disk is unusable, so that an earlier version is still in use.");
+}
 
 type Step = Box<dyn FnMut() + Send>;
 
@@ -49,11 +39,8 @@ impl Reloader {
         if files.iter().all(|file| file.path.is_file()) {
             let mut tracker = Tracker::new(name);
             self.0.push(Box::new(move || {
-                tracker.offer(
-                    files.iter().map(FlagFile::read).collect::<Result<Vec<_>>>(),
-                    hash,
-                    |contents| adopt(&contents),
-                );
+                let contents: Result<Vec<_>> = files.iter().map(FlagFile::read).collect();
+                tracker.offer(contents, hash, |contents| adopt(&contents));
             }));
         }
     }
@@ -76,26 +63,19 @@ impl Reloader {
         let mut tracker = Tracker::new("kubeconfig");
         self.0.push(Box::new(move || {
             let connection = in_use.reload().map_err(anyhow::Error::from);
-            tracker.offer(
-                connection,
-                |connection| connection.fingerprint,
-                |connection| {
-                    let changed = connection.fingerprint != in_use.fingerprint;
-                    if changed {
-                        Handle::current().block_on(refuse_if_worse(
-                            &connection,
-                            &in_use,
-                            &trial,
-                        ))?;
-                        clients.iter().try_for_each(|client| client.reconnect(&connection))?;
-                    }
-                    if let Some(ca) = &ca {
-                        inputs::client_ca(&connection)?.map(|new| publish(ca, new));
-                    }
-                    in_use = connection;
-                    Ok(changed)
-                },
-            );
+            let adopt = |new: Connection| {
+                let changed = new.fingerprint != in_use.fingerprint;
+                if changed {
+                    Handle::current().block_on(refuse_if_worse(&new, &in_use, &trial))?;
+                    clients.iter().try_for_each(|client| client.reconnect(&new))?;
+                }
+                if let Some(ca) = &ca {
+                    inputs::client_ca(&new)?.map(|bundle| publish(ca, bundle));
+                }
+                in_use = new;
+                Ok(changed)
+            };
+            tracker.offer(connection, |connection| connection.fingerprint, adopt);
         }));
     }
 
@@ -128,12 +108,6 @@ async fn refuse_if_worse(new: &Connection, in_use: &Connection, trial: &Collecti
 fn publish(ca: &watch::Sender<Option<Arc<CaBundle>>>, new: CaBundle) -> bool {
     let new = Arc::new(new);
     ca.send_if_modified(|current| current.replace(new.clone()) != Some(new))
-}
-
-fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 struct Tracker {
@@ -182,11 +156,8 @@ impl Tracker {
             }
             Err(error) => {
                 RELOADS.with_label_values(&[file, "failure"]).inc();
-                tracing::error!(
-                    file,
-                    err = format!("{error:#}"),
-                    "cannot reload; keeping the last good version"
-                );
+                let err = format!("{error:#}");
+                tracing::error!(file, err, "cannot reload; keeping the last good version");
             }
         }
     }

@@ -4,10 +4,7 @@ use sa_policy::{Token, health::Signature};
 use sa_runtime::{Error, Key, for_each};
 
 use super::{Scanner, TokenSecret};
-use sa_cluster::{
-    facts::Secret,
-    verifier::{self, Signed, Verifier},
-};
+use sa_cluster::{Secret, Signed, Verifier, verifier};
 
 #[derive(Default)]
 pub(super) struct Signatures {
@@ -47,15 +44,11 @@ impl Signatures {
                 Ok(())
             }
         };
-        for_each(
-            &self.legacy,
-            |entry| ask(entry),
-            |()| {
-                asked += 1;
-                progress("signatures", asked, Some(self.legacy.len()));
-            },
-        )
-        .await?;
+        let count = |()| {
+            asked += 1;
+            progress("signatures", asked, Some(self.legacy.len()));
+        };
+        for_each(&self.legacy, |entry| ask(entry), count).await?;
 
         // Only legacy tokens are stamped, so any other can simply be tried.
         let client = *client;
@@ -63,10 +56,8 @@ impl Signatures {
             Ok((key, verifier::review(client, &token, &[]).await?))
         };
         let wanted = self.others.len();
-        for_each(self.others, review, |(key, review)| {
-            reviewed.extend(review.map(|review| (key, review)))
-        })
-        .await?;
+        let keep = |(key, review): (_, Option<_>)| reviewed.extend(review.map(|it| (key, it)));
+        for_each(self.others, review, keep).await?;
 
         let unsettled = self.legacy.iter().filter(|(signed, _)| in_doubt(signed)).count() + wanted
             - reviewed.len();

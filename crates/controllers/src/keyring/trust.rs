@@ -1,9 +1,8 @@
 //! What the API server has said of one key, over time.
 
+use sa_cluster::{KeyHandle, Trust};
 use sa_policy::Reason;
-use sa_runtime::{Error, client::Client};
-
-use sa_cluster::signing::{KeyHandle, Trust};
+use sa_runtime::{Client, Error};
 
 /// One reply may come from a single API server that is out of step, or briefly unwell.
 const REPLIES_TO_CONVINCE: u8 = 3;
@@ -53,6 +52,7 @@ impl TrustRecord {
     pub async fn review(&mut self, client: &Client, in_use: bool, may_guess: bool) {
         let before = self.trust;
         let Some(reply) = self.ask(client, in_use).await.transpose() else { return };
+        let key_id = self.key.id();
         let count = |streak: u8, goes_on: bool| if goes_on { streak.saturating_add(1) } else { 0 };
         self.refusals = count(self.refusals, matches!(reply, Ok(Trust::Unknown)));
         self.failures = count(self.failures, matches!(reply, Ok(Trust::Unknown) | Err(_)));
@@ -66,23 +66,19 @@ impl TrustRecord {
                 }
             }
             _ if before.is_some() && self.is_withdrawn && self.failures >= REPLIES_TO_CONVINCE => {
-                tracing::error!(
-                    key_id = self.key.id(),
-                    "the signing key has left the JWKS; not using it"
-                );
+                tracing::error!(key_id, "the signing key has left the JWKS; not using it");
                 self.trust = None;
             }
             _ if before.is_none() && may_guess && self.refusals >= REPLIES_TO_CONVINCE => {
                 self.trust = Some(Trust::Unknown);
             }
             _ if before.is_none() && self.failures == 1 => tracing::warn!(
-                key_id = self.key.id(),
+                key_id,
                 err = reply.map_or_else(|error| error.to_string(), |_| NO_PERMISSION.into()),
                 "cannot tell whether the API server trusts the signing key; not using it yet"
             ),
             _ => {}
         }
-        let key_id = self.key.id();
         match self.trust.filter(|_| self.trust != before) {
             Some(Trust::Trusted) => tracing::info!(key_id, "the API server trusts the signing key"),
             Some(Trust::Unknown) => tracing::warn!(

@@ -9,32 +9,19 @@ use std::{collections::HashSet, sync::Arc};
 
 use chrono::{TimeDelta, Utc};
 use parking_lot::Mutex;
-use sa_cluster::{
-    api,
-    facts::{ConfigMap, TrackingFacts},
-};
+use sa_cluster::{ConfigMap, TrackingFacts, api};
 use sa_policy::{
     Account, Reason, Time,
     cleanup::{self, Forecast, Verdict},
     date::DateLabel,
 };
-use sa_runtime::{
-    Error, Key,
-    cache::AnyCache,
-    object::{Facts, Object},
-    queue::{Lane, Next, Queue},
-};
+use sa_runtime::{AnyCache, Error, Facts, Key, Lane, Next, Object, Queue};
 use tokio::time::Instant;
 use usage::{Readings, Usage};
 
 use crate::{
-    Descriptor,
-    context::{Caches, Context},
-    history::TrackedSecret,
+    Action, Activity, Caches, Context, Descriptor, Reconciler, Rule, Setup, TrackedSecret, Worker,
     metrics::{CLEANER_OVERDUE, CLEANER_SUCCESS, DUE, PLAIN},
-    permissions::Rule,
-    worker::{Reconciler, Setup, Worker},
-    writer::{Action, Activity, Subject},
 };
 
 pub const CLEANER: Descriptor = Descriptor {
@@ -59,6 +46,8 @@ const MARKED: &str = "This auto-generated token went unused for the clean-up per
     To keep it, remove the label kubernetes.io/legacy-token-invalid-since and \
     annotate the Secret with sa-controller-manager/keep=true.";
 const DELETED: &str = "Deleted this auto-generated token: it stayed unused for a clean-up period after being marked invalid.";
+
+type Secret = Object<TrackedSecret>;
 
 struct Cleaner {
     context: Arc<Context>,
@@ -133,9 +122,8 @@ impl Cleaner {
         if pass.unfinished.is_empty() {
             (pass.unfinished, pass.busy_since) = (HashSet::new(), None);
             self.readings.clear();
-            CLEANER_SUCCESS
-                .with_label_values(PLAIN)
-                .set(Utc::now().timestamp_millis() as f64 / 1000.);
+            let now = Utc::now().timestamp_millis() as f64 / 1000.;
+            CLEANER_SUCCESS.with_label_values(PLAIN).set(now);
             tracing::debug!("finished a clean-up pass");
         }
     }
@@ -195,16 +183,16 @@ impl Cleaner {
             }
         };
         outcome.or_retry()?;
-        writer.report(Subject::new(api::SECRETS, &secret), action, Reason::Unused, note.into());
+        self.context.report(&secret, action, Reason::Unused, note.into());
         Ok(())
     }
 
-    fn is_candidate(&self, secret: &Object<TrackedSecret>) -> bool {
+    fn is_candidate(&self, secret: &Secret) -> bool {
         self.pass.lock().upcoming(&self.context.caches, secret, self.context.client.now())
             != Verdict::Leave
     }
 
-    fn judge(&self, secret: &Object<TrackedSecret>, usage: &Usage) -> Verdict {
+    fn judge(&self, secret: &Secret, usage: &Usage) -> Verdict {
         let account = secret.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
         let (referenced, now) =
             (usage.referenced.contains_key(&secret.key), self.context.client.now());
@@ -215,26 +203,18 @@ impl Cleaner {
 impl Pass {
     fn forecast(
         &self,
-        secret: &Object<TrackedSecret>,
+        secret: &Secret,
         account: Option<&Account>,
         referenced: bool,
         now: Time,
     ) -> Forecast {
-        let of = |settings| {
-            cleanup::forecast(
-                secret.key.name(),
-                &secret.facts.secret,
-                account,
-                referenced,
-                &settings,
-                now,
-            )
-        };
+        let (name, facts) = (secret.key.name(), &secret.facts.secret);
+        let of = |settings| cleanup::forecast(name, facts, account, referenced, &settings, now);
         self.settings.map(of).unwrap_or_default()
     }
 
     /// What the caches say would happen to the token within the horizon, if nothing names it.
-    fn upcoming(&self, caches: &Caches, secret: &Object<TrackedSecret>, now: Time) -> Verdict {
+    fn upcoming(&self, caches: &Caches, secret: &Secret, now: Time) -> Verdict {
         let account = caches.account_of(&secret.facts);
         self.forecast(secret, account.as_ref().map(|account| &account.facts.0), false, now)
             .verdict_at(now + HORIZON)

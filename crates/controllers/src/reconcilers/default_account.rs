@@ -5,14 +5,11 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{LocalObjectReference, ServiceAccount};
 use sa_cluster::api;
 use sa_policy::namespace::needs_default_account;
-use sa_runtime::{Error, Key, queue::Next};
+use sa_runtime::{Error, Key, Next};
 
 use crate::{
-    DefaultAccount, Descriptor,
-    context::Context,
-    permissions::Rule,
-    worker::{NAMESPACE_WORKERS, Reconciler, Setup, Worker},
-    writer::Action,
+    Action, Context, DefaultAccount, Descriptor, Reconciler, Rule, Setup, Worker,
+    worker::NAMESPACE_WORKERS,
 };
 
 pub const DEFAULT_ACCOUNTS: Descriptor = Descriptor {

@@ -3,17 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use sa_cluster::{api, facts::RootCaFacts};
+use sa_cluster::{RootCaFacts, api};
 use sa_policy::namespace::{Publication, decide_root_ca};
-use sa_runtime::{Error, Key, cache::Change, object::Object, queue::Next};
+use sa_runtime::{Change, Error, Key, Next, Object};
 
 use crate::{
-    Descriptor,
-    context::Context,
-    metrics::ROOT_CA_SYNCS,
-    permissions::Rule,
-    worker::{NAMESPACE_WORKERS, Reconciler, Setup, Worker},
-    writer::{Action, Activity, Subject},
+    Action, Activity, Context, Descriptor, Reconciler, Rule, Setup, Worker,
+    metrics::{ROOT_CA_SECONDS, ROOT_CA_SYNCS},
+    worker::NAMESPACE_WORKERS,
+    writer::Subject,
 };
 
 pub const ROOT_CA: Descriptor = Descriptor {
@@ -41,8 +39,8 @@ struct RootCa(Arc<Context>);
 
 fn start(setup: &mut Setup) {
     let context = setup.context.clone();
-    ROOT_CA_SYNCS.0.with_label_values(&["200"]);
-    ROOT_CA_SYNCS.1.with_label_values(&["200"]);
+    ROOT_CA_SYNCS.with_label_values(&["200"]);
+    ROOT_CA_SECONDS.with_label_values(&["200"]);
     setup
         .add("root_ca_cert_publisher", NAMESPACE_WORKERS, RootCa(context.clone()))
         .observe(&context.caches.root_cas, |worker, change| worker.count_revert(change))
@@ -129,12 +127,11 @@ impl Reconciler for RootCa {
     async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
         let started = Instant::now();
         let outcome = worker.sync(&key).await;
-        let code = [outcome
-            .as_ref()
-            .map_or_else(|error| error.code().unwrap_or(500), |_| 200)
-            .to_string()];
-        ROOT_CA_SYNCS.0.with_label_values(&code).inc();
-        ROOT_CA_SYNCS.1.with_label_values(&code).observe(started.elapsed().as_secs_f64());
+        let status = outcome.as_ref().map_or_else(|error| error.code().unwrap_or(500), |_| 200);
+        ROOT_CA_SYNCS.with_label_values(&[status.to_string()]).inc();
+        ROOT_CA_SECONDS
+            .with_label_values(&[status.to_string()])
+            .observe(started.elapsed().as_secs_f64());
         outcome
     }
 }

@@ -6,36 +6,21 @@ mod notes;
 mod unlisting;
 mod watch;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
-use edit::Edit;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use sa_cluster::{
-    api,
-    facts::{self, AccountFacts},
-};
+use sa_cluster::{AccountFacts, Secret as Stored, api};
 use sa_jwt::LegacyClaims;
 use sa_policy::{
     Reason, Time,
     token::{self, Evidence, Lookup, Update, Verdict},
 };
-use sa_runtime::{
-    Error, Key,
-    cache::AnyCache,
-    link::Epoch,
-    object::{Facts, Object},
-    queue::Next,
-};
+use sa_runtime::{AnyCache, Epoch, Error, Facts, Key, Next, Object};
 
 use crate::{
-    Descriptor, SigningState,
-    context::Context,
-    history::TrackedSecret,
-    metrics::WAITING,
-    permissions::Rule,
-    worker::{AnyWorker, Reconciler, Setup, Worker},
-    writer::{Action, Activity, Outcome, Subject},
+    Action, Activity, AnyWorker, Context, Descriptor, Reconciler, Rule, Setup, SigningState,
+    TrackedSecret, Worker, metrics::WAITING, writer::Outcome,
 };
 
 pub const TOKENS: Descriptor = Descriptor {
@@ -118,8 +103,8 @@ impl Tokens {
     fn judge_cached(&self, secret: &Secret) -> (Verdict, Option<Arc<Account>>) {
         let accounts = &self.context.caches.accounts;
         let account = self.context.caches.account_of(&secret.facts);
-        match self.decide(secret, Lookup::Cached(account.as_ref().map(|account| &account.facts.0)))
-        {
+        let lookup = Lookup::Cached(account.as_ref().map(|account| &account.facts.0));
+        match self.decide(secret, lookup) {
             Verdict::Update(_) if !accounts.is_watching() => (Verdict::Verify, account),
             verdict => (verdict, account),
         }
@@ -134,19 +119,14 @@ impl Tokens {
                     // It did not arrive stale after all: the cache of accounts was behind.
                     secret.facts.history.lock().born_with.take_if(|uid| *uid == account.uid);
                 }
-                Ok((
-                    self.decide(
-                        secret,
-                        Lookup::Live(account.as_ref().map(|account| &account.facts.0)),
-                    ),
-                    account,
-                ))
+                let lookup = Lookup::Live(account.as_ref().map(|account| &account.facts.0));
+                Ok((self.decide(secret, lookup), account))
             }
             (judged, _) => Ok(judged),
         }
     }
 
-    async fn attempt(&self, secret: &Secret, stored: Option<facts::Secret>) -> Result<Step, Error> {
+    async fn attempt(&self, secret: &Secret, stored: Option<Stored>) -> Result<Step, Error> {
         let epoch = self.context.client.link().epoch();
         let (verdict, account) = self.judge(secret).await?;
         let step = match (verdict, &account) {
@@ -157,55 +137,43 @@ impl Tokens {
             (Verdict::Delete(reason), _) => return self.delete(secret, reason, epoch).await,
             _ => Step::Finished(Next::Done),
         };
-        match step {
-            Step::Finished(next) => {
-                self.note_restore(secret, stored, account.as_deref(), next).await
+        let Step::Finished(next) = step else { return Ok(step) };
+        let (facts, account) = (&secret.facts.secret, account.as_ref().map(|it| &it.facts.0));
+        let can_note = !facts.account_name_invalid && !facts.terminating;
+        match token::restored_from(facts, &self.evidence(secret), account) {
+            Some(earlier) if can_note && facts.restored_from.as_deref() != Some(earlier) => {
+                Ok(self
+                    .note_restore(secret, stored, earlier)
+                    .await?
+                    .unwrap_or(Step::Finished(next)))
             }
-            step => Ok(step),
+            _ => Ok(step),
         }
     }
 
-    /// If a Secret that must wait was restored, writes that on it, for whichever process comes next.
+    /// Writes on a Secret that must wait that it was restored, for whichever process comes next.
+    /// `None` once that is done.
     async fn note_restore(
         &self,
         secret: &Secret,
-        stored: Option<facts::Secret>,
-        account: Option<&Account>,
-        next: Next,
-    ) -> Result<Step, Error> {
-        let (writer, facts) = (&self.context.writer, &secret.facts.secret);
-        let Some(earlier) = self.unnoted_restore(secret, account).filter(|_| !facts.terminating)
-        else {
-            return Ok(Step::Finished(next));
-        };
-        let Some(mut noted) = stored else { return Ok(Step::ReadLive) };
-        if let Some(pause) = writer.fights.pause(Action::NoteRestore, &secret.key, &secret.uid) {
-            return Ok(Step::Finished(Next::After(pause)));
+        stored: Option<Stored>,
+        earlier: &str,
+    ) -> Result<Option<Step>, Error> {
+        let (writer, action) = (&self.context.writer, Action::NoteRestore);
+        let Some(mut noted) = stored else { return Ok(Some(Step::ReadLive)) };
+        if let Some(pause) = writer.fights.pause(action, &secret.key, &secret.uid) {
+            return Ok(Some(Step::Finished(Next::After(pause))));
         }
-        noted
-            .metadata
-            .annotate(api::RESTORED_ANNOTATION, Some(&format!("{}/{earlier}", secret.uid)));
-        match writer.replace(Action::NoteRestore, api::SECRETS, secret, &noted).await? {
-            Outcome::Done(_) => Ok(Step::Finished(next)),
-            Outcome::Stale => Ok(Step::ReadLive),
-        }
-    }
-
-    fn unnoted_restore<'s>(
-        &self,
-        secret: &'s Secret,
-        account: Option<&Account>,
-    ) -> Option<&'s sa_policy::Uid> {
-        let (facts, account) = (&secret.facts.secret, account.map(|account| &account.facts.0));
-        token::restored_from(facts, &self.evidence(secret), account).filter(|uid| {
-            facts.restored_from.as_deref() != Some(uid) && !facts.account_name_invalid
-        })
+        let note = format!("{}/{earlier}", secret.uid);
+        noted.metadata.annotate(api::RESTORED_ANNOTATION, Some(&note));
+        let outcome = writer.replace(action, api::SECRETS, secret, &noted).await?;
+        Ok((outcome == Outcome::Stale).then_some(Step::ReadLive))
     }
 
     async fn update(
         &self,
         secret: &Secret,
-        stored: Option<&facts::Secret>,
+        stored: Option<&Stored>,
         account: &Account,
         update: Update,
         epoch: Epoch,
@@ -236,14 +204,8 @@ impl Tokens {
             None => None,
         };
         let ca = self.context.ca.in_use();
-        let edit = Edit {
-            update,
-            token,
-            ca: ca.as_deref(),
-            namespace: secret.key.namespace(),
-            account_uid: &account.uid,
-        };
-        let Some(edited) = edit.apply(stored) else {
+        let Some(edited) = edit::apply(stored, update, &claims, token.as_ref(), ca.as_deref())
+        else {
             return Ok(self.wait(secret, Reason::TooLarge, None));
         };
         self.context.still_in(epoch)?;
@@ -253,7 +215,7 @@ impl Tokens {
         };
         if let Some(occasion) = update.occasion {
             let note = notes::renewed(occasion, &secret.facts.secret, account.key.name());
-            writer.report(Subject::new(api::SECRETS, secret), Activity::Renew, occasion, note);
+            self.context.report(secret, Activity::Renew, occasion, note);
         }
         let mut history = secret.facts.history.lock();
         history.waiting = None;
@@ -266,16 +228,9 @@ impl Tokens {
     fn wait(&self, secret: &Secret, reason: Reason, deadline: Option<Time>) -> Step {
         if secret.facts.history.lock().waiting.replace(reason) != Some(reason) {
             let note = notes::waiting(reason, account_name(secret), deadline);
-            self.context.writer.report(
-                Subject::new(api::SECRETS, secret),
-                Activity::Fill,
-                reason,
-                note,
-            );
+            self.context.report(secret, Activity::Fill, reason, note);
         }
-        let remaining = |deadline: Time| {
-            (deadline - self.context.client.now()).to_std().unwrap_or(Duration::ZERO)
-        };
+        let remaining = |end: Time| (end - self.context.client.now()).to_std().unwrap_or_default();
         Step::Finished(deadline.map(remaining).map_or(Next::Done, Next::After))
     }
 
@@ -284,9 +239,8 @@ impl Tokens {
         let is_leaving =
             caches.namespace_of(&secret.key).is_some_and(|namespace| !namespace.active);
         let reason = if is_leaving { Reason::NamespaceDeleted } else { reason };
-        if let Some(pause) =
-            writer.fights.pause(Action::DeleteToken(reason), &secret.key, &secret.uid)
-        {
+        let action = Action::DeleteToken(reason);
+        if let Some(pause) = writer.fights.pause(action, &secret.key, &secret.uid) {
             return Ok(Step::Finished(Next::After(pause)));
         }
         self.context.still_in(epoch)?;
@@ -294,7 +248,7 @@ impl Tokens {
             return Ok(Step::ReadLive);
         }
         if let Some(note) = notes::deleted(reason, &secret.facts.secret, account_name(secret)) {
-            writer.report(Subject::new(api::SECRETS, secret), Activity::Delete, reason, note);
+            self.context.report(secret, Activity::Delete, reason, note);
         }
         Ok(Step::Written)
     }
@@ -312,11 +266,8 @@ impl Reconciler for Tokens {
     }
 
     fn is_due(&self, key: &Key) -> bool {
-        self.context
-            .caches
-            .secrets
-            .get(key)
-            .is_some_and(|secret| self.judge_cached(&secret).0 != Verdict::Leave)
+        let secret = self.context.caches.secrets.get(key);
+        secret.is_some_and(|secret| self.judge_cached(&secret).0 != Verdict::Leave)
     }
 
     fn size(&self, key: &Key) -> u32 {

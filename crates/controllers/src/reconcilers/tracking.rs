@@ -5,17 +5,11 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use sa_cluster::{api, facts::TrackingFacts};
+use sa_cluster::{TrackingFacts, api};
 use sa_policy::tracking::{Verdict, decide};
-use sa_runtime::{Error, Key, object::Object, queue::Next};
+use sa_runtime::{Error, Key, Next, Object};
 
-use crate::{
-    Descriptor,
-    context::Context,
-    permissions::Rule,
-    worker::{Reconciler, Setup, Worker},
-    writer::Action,
-};
+use crate::{Action, Context, Descriptor, Reconciler, Rule, Setup, Worker};
 
 pub const TRACKING: Descriptor = Descriptor {
     name: "legacy-token-tracking-controller",

@@ -41,17 +41,9 @@ impl Action {
     pub(super) fn rehearse(self, key: &Key) {
         let (action, _) = self.label_and_message();
         DRY_RUN.with_label_values(&[action]).inc();
-        let reason = match self {
-            Self::DeleteToken(reason) => Some(tracing::field::display(reason)),
-            _ => None,
-        };
-        tracing::info!(
-            action,
-            namespace = key.namespace(),
-            name = key.name(),
-            reason,
-            "dry run: would write"
-        );
+        let reason = if let Self::DeleteToken(why) = self { Some(why.to_string()) } else { None };
+        let (namespace, name) = (key.namespace(), key.name());
+        tracing::info!(action, namespace, name, reason, "dry run: would write");
     }
 
     /// What happens to a credential is always logged; routine upkeep from `-v=2`.

@@ -3,7 +3,6 @@
 use std::{
     collections::{HashSet, VecDeque},
     convert::Infallible,
-    hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
 };
 
@@ -16,7 +15,7 @@ use k8s_openapi::{
 use kube::{Api, api::PostParams, core::ObjectMeta};
 use parking_lot::Mutex;
 use sa_policy::{Reason, Uid};
-use sa_runtime::{Error, Key, Kind, client::Client, object::Object, throttle::Throttle};
+use sa_runtime::{Client, Error, Key, Kind, Object, Throttle};
 use tokio::sync::Notify;
 
 use crate::metrics::EVENTS;
@@ -128,15 +127,12 @@ impl Events {
         tracing::warn!(kind, namespace, name, %reason, note, "needs attention");
         let Some(client) = client else { return };
         let api = Api::namespaced(client.kube(), namespace);
-        let result =
-            match api.create(&PostParams::default(), &event.build()).await.map_err(Error::from) {
-                Err(error) if error.code() != Some(409) => {
-                    tracing::debug!(namespace, name, err = %error, "could not record an Event");
-                    "failed"
-                }
-                _ => "recorded",
-            };
-        EVENTS.with_label_values(&[result]).inc();
+        let reply = api.create(&PostParams::default(), &event.build()).await.map_err(Error::from);
+        let failure = reply.err().filter(|error| error.code() != Some(409));
+        if let Some(error) = &failure {
+            tracing::debug!(namespace, name, err = %error, "could not record an Event");
+        }
+        EVENTS.with_label_values(&[if failure.is_some() { "failed" } else { "recorded" }]).inc();
     }
 }
 
@@ -145,10 +141,9 @@ impl Event {
         let Self { subject: Subject { kind, key, uid }, action, reason, note } = self;
         let (action, some) = (format!("{action:?}"), |text: &str| Some(text.to_owned()));
         // The name follows from the content, so a new leader repeats nothing that is still shown.
-        let mut hasher = DefaultHasher::new();
-        (uid, &action, reason, note).hash(&mut hasher);
+        let hash = sa_runtime::hash(&(uid, &action, reason, note));
         let stem = key.name()[..key.name().floor_char_boundary(200)].trim_end_matches(['.', '-']);
-        let name = Some(format!("{stem}.{:016x}", hasher.finish()));
+        let name = Some(format!("{stem}.{hash:016x}"));
         v1::Event {
             metadata: ObjectMeta { name, ..ObjectMeta::default() },
             event_time: Some(MicroTime(Timestamp::now())),

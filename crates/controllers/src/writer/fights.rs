@@ -10,7 +10,7 @@ use std::{
 use chrono::Utc;
 use parking_lot::Mutex;
 use sa_policy::{Uid, fight::Reverts};
-use sa_runtime::{Key, throttle::Throttle};
+use sa_runtime::{Key, Throttle};
 
 use super::Action;
 use crate::metrics::{FIGHTS, FOUGHT_OVER};

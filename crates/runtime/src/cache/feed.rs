@@ -4,32 +4,20 @@
 //! for ever, loops hot on an empty reply, and gives no sign when it reconnects. So any error drops
 //! it for a new one, which lists again, and a layer under its client follows each watch request.
 
-use std::{
-    convert::Infallible,
-    pin::pin,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::{StreamExt, TryStreamExt, stream};
-use http::Request;
+use futures::{StreamExt, TryStreamExt, ready, stream};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
-use kube::{
-    Api,
-    runtime::watcher::{self, Event, watcher},
-};
+use kube::runtime::watcher::{self, Event, watcher};
 use parking_lot::Mutex;
-use prometheus::{IntCounterVec, IntGaugeVec};
 use tokio::time::{Instant, sleep};
 
 use super::Cache;
 use crate::{
-    Collection, Error,
-    client::{Client, PAGE_SIZE, Role},
+    Client, Collection, Error, Facts, Throttle,
+    client::{PAGE_SIZE, Reply, Request, Role, Stack},
     metrics,
-    object::Facts,
-    throttle::Throttle,
 };
 
 /// Capped low, because work resumes only as soon as the watches do.
@@ -44,24 +32,11 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// A server that does not know streaming lists may take one for a plain watch, and never end it.
 const LONGEST_STREAMING_SILENCE: Duration = Duration::from_secs(10);
 
-static UP: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    metrics::gauges(
-        "sa_controller_manager_watch_up",
-        "Whether the cache is following the API server.",
-        &["cache"],
-    )
-});
-static LISTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    metrics::counters(
-        "sa_controller_manager_lists_total",
-        "Full lists read into the cache.",
-        &["cache"],
-    )
-});
-static ERRORS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Lists and watches that failed.";
-    metrics::counters("sa_controller_manager_watch_errors_total", help, &["cache"])
-});
+crate::families! {
+    UP: IntGaugeVec("sa_controller_manager_watch_up", ["cache"], "Whether the cache is following the API server.");
+    LISTS: IntCounterVec("sa_controller_manager_lists_total", ["cache"], "Full lists read into the cache.");
+    ERRORS: IntCounterVec("sa_controller_manager_watch_errors_total", ["cache"], "Lists and watches that failed.");
+}
 
 #[derive(Default)]
 pub(super) struct State(Mutex<Progress>);
@@ -84,7 +59,7 @@ pub(super) async fn run<F: Facts>(cache: &Cache<F>, client: &Client) -> Infallib
     let (up, errors) = (UP.with_label_values(&[name]), ERRORS.with_label_values(&[name]));
     metrics::before_scrape(move || up.set(state.is_watching().into()));
     let Collection { kind, namespace, fields, .. } = &cache.collection;
-    let api = Api::all_with(observed(client, cache.feed.clone()), kind).constrain(namespace);
+    let api = kube::Api::all_with(observed(client, cache.feed.clone()), kind).constrain(namespace);
     let pages = watcher::Config { field_selector: fields.clone(), ..Default::default() }
         .page_size(PAGE_SIZE);
 
@@ -114,9 +89,7 @@ pub(super) async fn run<F: Facts>(cache: &Cache<F>, client: &Client) -> Infallib
         }
         if error.code() != Some(410) && !matches!(error, Error::Interrupted) {
             errors.inc();
-            cache
-                .pending
-                .send_modify(|pending| *pending = pending.take().map(|_| error.to_string()));
+            cache.pending.send_modify(|why| *why = why.take().map(|_| error.to_string()));
             if complaints.allows() {
                 tracing::warn!(cache = name, err = %error, "cannot follow the API server; retrying");
             }
@@ -124,8 +97,8 @@ pub(super) async fn run<F: Facts>(cache: &Cache<F>, client: &Client) -> Infallib
         if had_listed && started.elapsed() >= SHORTEST_WATCH {
             backoff = BACKOFF.build();
         }
-        sleep(backoff.next().unwrap_or_default().max(error.retry_after().min(LONGEST_RETRY_AFTER)))
-            .await;
+        let asked_for = error.retry_after().min(LONGEST_RETRY_AFTER);
+        sleep(backoff.next().unwrap_or_default().max(asked_for)).await;
     }
 }
 
@@ -140,8 +113,7 @@ async fn consume<F: Facts>(
         | watcher::Error::WatchStartFailed(error)
         | watcher::Error::WatchFailed(error) => error.into(),
         watcher::Error::WatchError(status) => kube::Error::Api(status).into(),
-        watcher::Error::NoResourceVersion =>
-            Error::Other("the reply to a list is not a list".into()),
+        watcher::Error::NoResourceVersion => Error::NotAList,
     }));
     loop {
         let event = tokio::select! {
@@ -170,45 +142,43 @@ async fn consume<F: Facts>(
 /// A client that notes in `state` when its watches begin and end.
 fn observed(client: &Client, state: Arc<State>) -> kube::Client {
     let stack = client.stack.clone();
-    let send = move |request: Request<kube::client::Body>| {
-        let (stack, state) = (stack.clone(), state.clone());
-        async move {
-            if request.extensions().get() != Some(&"watch") {
-                return stack.send(Role::Ordinary, request).await;
-            } else if state.0.lock().empty_watches >= 3 {
-                return Err(Error::Other("the API server ends each watch at once".into()));
-            }
-            let reply = stack.clone().send(Role::Ordinary, request).await?;
-            let (opened, is_listed) = (Instant::now(), state.clone());
-            state.0.lock().between_watches = false;
-            // The heartbeat vouches only for the newest connection, so the watch moves there.
-            let superseded = stack.link.next_connection();
-            let superseded = async move {
-                superseded.await;
-                while !is_listed.0.lock().listed {
-                    sleep(SHORTEST_WATCH).await;
-                }
-            };
-            let frames = BodyStream::new(reply.into_body()).take_until(superseded).boxed();
-            let frames = stream::unfold(
-                (frames, state, true),
-                move |(mut frames, state, is_empty)| async move {
-                    let Some(frame) = frames.next().await else {
-                        let mut progress = state.0.lock();
-                        let has_failed = is_empty && opened.elapsed() < SHORTEST_WATCH;
-                        progress.empty_watches =
-                            if has_failed { progress.empty_watches + 1 } else { 0 };
-                        progress.between_watches = true;
-                        return None;
-                    };
-                    let has_data = frame
-                        .as_ref()
-                        .is_ok_and(|frame| frame.data_ref().is_some_and(|data| !data.is_empty()));
-                    Some((frame, (frames, state, is_empty && !has_data)))
-                },
-            );
-            Ok(http::Response::new(StreamBody::new(frames.fuse()).boxed_unsync()))
+    let send = move |request| send_observed(stack.clone(), state.clone(), request);
+    kube::Client::new(tower::service_fn(send), "")
+}
+
+async fn send_observed(
+    stack: Arc<Stack>,
+    state: Arc<State>,
+    request: Request,
+) -> Result<Reply, Error> {
+    if request.extensions().get() != Some(&"watch") {
+        return stack.send(Role::Ordinary, request).await;
+    } else if state.0.lock().empty_watches >= 3 {
+        return Err(Error::Other("the API server ends each watch at once".into()));
+    }
+    let reply = stack.clone().send(Role::Ordinary, request).await?;
+    state.0.lock().between_watches = false;
+    // The heartbeat vouches only for the newest connection, so the watch moves there.
+    let (next_connection, listing) = (stack.link.next_connection(), state.clone());
+    let superseded = async move {
+        next_connection.await;
+        while !listing.0.lock().listed {
+            sleep(SHORTEST_WATCH).await;
         }
     };
-    kube::Client::new(tower::service_fn(send), "")
+    let mut frames = BodyStream::new(reply.into_body()).take_until(superseded).boxed();
+    let (opened, mut is_empty) = (Instant::now(), true);
+    let frames = stream::poll_fn(move |context| {
+        let frame = ready!(frames.poll_next_unpin(context));
+        if let Some(Ok(frame)) = &frame {
+            is_empty &= frame.data_ref().is_none_or(|data| data.is_empty());
+        } else if frame.is_none() {
+            let (mut progress, was_brief) = (state.0.lock(), opened.elapsed() < SHORTEST_WATCH);
+            progress.empty_watches =
+                if is_empty && was_brief { progress.empty_watches + 1 } else { 0 };
+            progress.between_watches = true;
+        }
+        frame.into()
+    });
+    Ok(Reply::new(StreamBody::new(frames.fuse()).boxed_unsync()))
 }

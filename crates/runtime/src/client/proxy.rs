@@ -43,11 +43,8 @@ pub(super) fn connector(
     };
     match proxy.uri().scheme_str() {
         Some("http") => {
-            let tunnel = proxy
-                .basic_auth()
-                .cloned()
-                .into_iter()
-                .fold(Tunnel::new(proxy.uri().clone(), tcp), Tunnel::with_auth);
+            let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+            let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
             Ok(Boxed::new(tunnel.map_err(BoxError::from)))
         }
         Some("socks5" | "socks5h") => {
@@ -66,11 +63,8 @@ pub(super) fn connector(
 /// Only a proxy from the environment has exceptions, and this machine is always one of them.
 fn choose(server: &Uri, proxy_url: Option<&str>) -> Result<Option<Intercept>, &'static str> {
     let variable = |name: &str| {
-        [name.to_uppercase(), name.into()]
-            .iter()
-            .flat_map(env::var)
-            .find(|value| !value.is_empty())
-            .unwrap_or_default()
+        let mut values = [name.to_uppercase(), name.into()].into_iter().flat_map(env::var);
+        values.find(|value| !value.is_empty()).unwrap_or_default()
     };
     let matcher = match proxy_url {
         Some(url) => Matcher::builder().all(url),
@@ -78,18 +72,14 @@ fn choose(server: &Uri, proxy_url: Option<&str>) -> Result<Option<Intercept>, &'
             .all(variable(&format!("{}_proxy", server.scheme_str().unwrap_or_default())))
             .no(exceptions(&variable("no_proxy"), server) + ",localhost,127.0.0.0/8,::1"),
     };
-    Ok(matcher
-        .build_strict()
-        .map_err(|_| "its proxy is no URL; correct proxy-url or HTTPS_PROXY")?
-        .intercept(server))
+    let unreadable = |_| "its proxy is no URL; correct proxy-url or HTTPS_PROXY";
+    Ok(matcher.build_strict().map_err(unreadable)?.intercept(server))
 }
 
 /// Go's list for the library, which knows no ports or `*.`, and lets `.host` cover the host itself.
 fn exceptions(no_proxy: &str, server: &Uri) -> String {
-    let (port, dotted) = (
-        format!(":{}", server.port_u16().unwrap_or(443)),
-        format!(".{}", server.host().unwrap_or_default()),
-    );
+    let port = format!(":{}", server.port_u16().unwrap_or(443));
+    let dotted = format!(".{}", server.host().unwrap_or_default());
     let entries = no_proxy.split(',').map(str::trim).map(|entry| {
         let entry = entry.strip_suffix(&port).unwrap_or(entry).trim_matches(['[', ']']);
         entry.strip_prefix('*').filter(|domain| domain.starts_with('.')).unwrap_or(entry)

@@ -3,37 +3,26 @@
 //! kube's own stack retries writes for minutes, which outlives a lease, and buffers a page of any
 //! size. Here only reads are retried, and no body is ever logged.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use chrono::{DateTime, TimeDelta, Utc};
-use http::{HeaderValue, Method, Request, Response, header};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited, combinators::UnsyncBoxBody};
+use http::{HeaderValue, Method, Response, header};
+use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
 use kube::core::Status;
 use parking_lot::Mutex;
-use prometheus::{HistogramVec, IntCounterVec};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
+use tower::BoxError;
 
 use super::{
-    Options,
+    ClientOptions,
     transport::{LastCheck, Transport},
 };
-use crate::{
-    Error,
-    connection::{Connection, ConnectionError},
-    lease::Authority,
-    link::Link,
-    metrics,
-    throttle::Throttle,
-};
+use crate::{Authority, Connection, ConnectionError, Error, Link, Throttle};
 
 /// An admission webhook may take 30 s.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
@@ -58,16 +47,13 @@ const RECONNECT_INTERVAL: Duration = Duration::from_secs(10);
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
-static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Requests to the API server, by status code, method and host.";
-    metrics::counters("rest_client_requests_total", help, &["code", "method", "host"])
-});
-static LATENCY: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let buckets = vec![0.005, 0.025, 0.1, 0.25, 0.5, 1., 2., 4., 8., 15., 30., 60.];
-    let help = "Seconds until the API server began to reply, by verb and host.";
-    metrics::histograms("rest_client_request_duration_seconds", help, &["verb", "host"], buckets)
-});
+crate::families! {
+    REQUESTS: IntCounterVec("rest_client_requests_total", ["code", "method", "host"], "Requests to the API server, by status code, method and host.");
+    LATENCY: HistogramVec("rest_client_request_duration_seconds", ["verb", "host"], "Seconds until the API server began to reply, by verb and host.",
+        [0.005, 0.025, 0.1, 0.25, 0.5, 1., 2., 4., 8., 15., 30., 60.]);
+}
 
+pub type Request<B = kube::client::Body> = http::Request<B>;
 pub type Reply = Response<UnsyncBoxBody<Bytes, Error>>;
 
 #[derive(Clone)]
@@ -82,7 +68,7 @@ pub struct Stack {
     pub link: Link,
     transport: Mutex<Arc<Transport>>,
     host: String,
-    options: Options,
+    options: ClientOptions,
     calls: Semaphore,
     reconnects: Throttle,
     /// How many objects fitted a page lately, by plural.
@@ -92,6 +78,7 @@ pub struct Stack {
 }
 
 /// One request, ready to be sent more than once.
+#[derive(Clone)]
 struct Call {
     request: Request<Bytes>,
     summary: String,
@@ -100,7 +87,7 @@ struct Call {
 }
 
 impl Stack {
-    pub fn new(connection: &Connection, options: Options) -> Result<Self, ConnectionError> {
+    pub fn new(connection: &Connection, options: ClientOptions) -> Result<Self, ConnectionError> {
         let link = Link::default();
         Ok(Self {
             transport: Mutex::new(Transport::new(connection, &link)?.into()),
@@ -124,11 +111,7 @@ impl Stack {
         self.server_clock.lock().map(|(date, at)| date + TimeDelta::seconds(1) + at.elapsed())
     }
 
-    pub async fn send(
-        self: Arc<Self>,
-        role: Role,
-        request: Request<kube::client::Body>,
-    ) -> Result<Reply, Error> {
+    pub async fn send(self: Arc<Self>, role: Role, request: Request) -> Result<Reply, Error> {
         let (mut head, body) = request.into_parts();
         if let Role::Writer(authority) = role.clone() {
             let (link, decided_in) = (self.link.clone(), self.link.epoch());
@@ -142,10 +125,10 @@ impl Stack {
         }
         let summary = format!("{} {}", head.method, head.uri.path());
         let verb = head.extensions.get().copied().unwrap_or_default();
-        let call =
-            Call { request: Request::from_parts(head, body.collect_bytes().await?), summary, verb };
+        let request = Request::from_parts(head, body.collect_bytes().await?);
+        let call = Call { request, summary, verb };
         if let Role::Urgent = role {
-            return self.exchange(call.request.clone(), &call, LARGEST_OBJECT).await;
+            return self.exchange(&call, LARGEST_OBJECT).await;
         }
         let mut pauses = RETRIES.build();
         loop {
@@ -176,7 +159,7 @@ impl Stack {
         }
         match call.verb {
             "list" => self.page(call).await,
-            _ => self.exchange(call.request.clone(), call, LARGEST_OBJECT).await,
+            _ => self.exchange(call, LARGEST_OBJECT).await,
         }
     }
 
@@ -185,18 +168,10 @@ impl Stack {
         let plural = call.summary.rsplit('/').next().unwrap_or_default();
         let mut size = self.page_sizes.lock().get(plural).copied().unwrap_or(PAGE_SIZE);
         loop {
-            let mut request = call.request.clone();
-            let uri = request
-                .uri()
-                .to_string()
-                .replace(&format!("limit={PAGE_SIZE}"), &format!("limit={size}"));
-            *request.uri_mut() = uri.parse().map_err(|error| {
-                Error::of_transport(&call.summary, &error as &http::uri::InvalidUri)
-            })?;
-            match self
-                .exchange(request, call, if size > 1 { LARGEST_PAGE } else { LARGEST_OBJECT })
-                .await
-            {
+            let (mut call, uri) = (call.clone(), call.request.uri().to_string());
+            let uri = uri.replace(&format!("limit={PAGE_SIZE}"), &format!("limit={size}"));
+            *call.request.uri_mut() = uri.parse().expect("only a number has changed");
+            match self.exchange(&call, if size > 1 { LARGEST_PAGE } else { LARGEST_OBJECT }).await {
                 Err(Error::TooLarge) if size > 1 => size = size.div_ceil(4),
                 Err(error) => return Err(error),
                 Ok(page) => {
@@ -210,66 +185,48 @@ impl Stack {
     }
 
     /// Any reply but a watch's is read whole, so that the timeout and the retries cover it.
-    async fn exchange(
-        &self,
-        request: Request<Bytes>,
-        call: &Call,
-        largest: usize,
-    ) -> Result<Reply, Error> {
-        let summary = call.summary.clone();
-        let failed =
-            move |error: &(dyn std::error::Error + 'static)| match error.is::<LengthLimitError>() {
-                true => Error::TooLarge,
-                false => Error::of_transport(&summary, error),
-            };
-        let exchange = async {
-            let (started, transport) = (Instant::now(), self.transport.lock().clone());
-            let reply = transport.send(request).await;
-            self.count(call, reply.as_ref().ok().map(Response::status), started);
-            let (head, body) = reply.map_err(|error| failed(&*error))?.into_parts();
-            let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-            if let Some(Ok(date)) = header(header::DATE).map(DateTime::parse_from_rfc2822) {
-                *self.server_clock.lock() = Some((date.to_utc(), Instant::now()));
-            }
-            if call.verb == "watch" && head.status.is_success() {
-                return Ok(Response::new(body.map_err(move |error| failed(&error)).boxed_unsync()));
-            }
-            let body = Limited::new(body, largest)
-                .collect()
-                .await
-                .map_err(|error| failed(&*error))?
-                .to_bytes();
-            if head.status.is_success() {
-                return Ok(Response::new(
-                    Full::new(body).map_err(|never| match never {}).boxed_unsync(),
-                ));
-            }
-            // A body that is no Status, as with a 429, becomes the message.
-            let as_text = |_| Status::failure(String::from_utf8_lossy(&body).trim(), "");
-            let status = serde_json::from_slice(&body)
-                .unwrap_or_else(as_text)
-                .with_code(head.status.as_u16());
-            let seconds = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
-            Err(Error::refused(
-                &call.summary,
-                status.boxed(),
-                Duration::from_secs(seconds.unwrap_or(0)),
-            ))
-        };
-        let usual =
-            if matches!(call.verb, "list" | "watch") { LIST_TIMEOUT } else { REQUEST_TIMEOUT };
-        let reply = within(self.options.timeout.unwrap_or(usual), &call.summary, exchange).await;
+    async fn exchange(&self, call: &Call, largest: usize) -> Result<Reply, Error> {
+        let is_list = matches!(call.verb, "list" | "watch");
+        let limit =
+            self.options.timeout.unwrap_or(if is_list { LIST_TIMEOUT } else { REQUEST_TIMEOUT });
+        let reply = within(limit, &call.summary, self.read_reply(call, largest)).await;
         if reply.as_ref().is_err_and(Error::is_transient) && self.reconnects.allows() {
             self.link.reconnect();
         }
         reply
     }
 
+    async fn read_reply(&self, call: &Call, largest: usize) -> Result<Reply, Error> {
+        let (started, transport) = (Instant::now(), self.transport.lock().clone());
+        let reply = transport.send(call.request.clone()).await;
+        self.count(call, reply.as_ref().ok().map(Response::status), started);
+        let failed = |error: BoxError| Error::of_transport(&call.summary, &*error);
+        let (head, body) = reply.map_err(failed)?.into_parts();
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        if let Some(Ok(date)) = header(header::DATE).map(DateTime::parse_from_rfc2822) {
+            *self.server_clock.lock() = Some((date.to_utc(), Instant::now()));
+        }
+        if call.verb == "watch" && head.status.is_success() {
+            let summary = call.summary.clone();
+            return Ok(Reply::new(
+                body.map_err(move |it| Error::of_transport(&summary, &it)).boxed_unsync(),
+            ));
+        }
+        let body = Limited::new(body, largest).collect().await.map_err(failed)?.to_bytes();
+        if head.status.is_success() {
+            return Ok(Reply::new(Full::new(body).map_err(|never| match never {}).boxed_unsync()));
+        }
+        // A body that is no Status, as with a 429, becomes the message.
+        let as_text = |_| Status::failure(String::from_utf8_lossy(&body).trim(), "");
+        let status =
+            serde_json::from_slice(&body).unwrap_or_else(as_text).with_code(head.status.into());
+        let seconds = header(header::RETRY_AFTER).and_then(|text| text.parse().ok()).unwrap_or(0);
+        Err(Error::refused(&call.summary, status.boxed(), Duration::from_secs(seconds)))
+    }
+
     fn count(&self, call: &Call, status: Option<http::StatusCode>, started: Instant) {
-        let (code, method) = (
-            status.as_ref().map_or("<error>", |status| status.as_str()),
-            call.request.method().as_str(),
-        );
+        let code = status.as_ref().map_or("<error>", |status| status.as_str());
+        let method = call.request.method().as_str();
         REQUESTS.with_label_values(&[code, method, &self.host]).inc();
         LATENCY.with_label_values(&[method, &self.host]).observe(started.elapsed().as_secs_f64());
         tracing::trace!(request = call.summary, code, "sent a request");
@@ -281,8 +238,8 @@ pub async fn within<T>(
     what: &str,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    timeout(limit, work).await.map_err(|_| Error::Unreachable {
-        request: what.to_owned(),
-        cause: format!("no reply within {limit:?}"),
-    })?
+    let cause = || format!("no reply within {limit:?}");
+    timeout(limit, work)
+        .await
+        .map_err(|_| Error::Unreachable { request: what.into(), cause: cause() })?
 }

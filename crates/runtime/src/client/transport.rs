@@ -23,11 +23,7 @@ use rustls::{
 use tower::{BoxError, ServiceBuilder, ServiceExt, timeout::Timeout, util::BoxCloneSyncService};
 
 use super::proxy;
-use crate::{
-    Error,
-    connection::{Connection, ConnectionError, Credentials},
-    link::Link,
-};
+use crate::{Connection, ConnectionError, Error, Link, connection::Credentials};
 
 /// It also names the field manager of our writes.
 const AGENT: &str = concat!("sa-controller-manager/", env!("CARGO_PKG_VERSION"));
@@ -88,11 +84,8 @@ impl Pool {
     fn new(connection: &Connection, link: &Link) -> Result<Self, ConnectionError> {
         let (reconnects, credentials) = (link.reconnects(), connection.credentials()?);
         let service = service(connection, &credentials, link.clone());
-        Ok(Self {
-            service: service.map_err(|problem| connection.error(problem))?,
-            credentials,
-            reconnects,
-        })
+        let service = service.map_err(|problem| connection.error(problem))?;
+        Ok(Self { service, credentials, reconnects })
     }
 }
 
@@ -135,11 +128,8 @@ fn service(
         async move {
             let mut reply = pin!(reply);
             poll_fn(|context| {
-                if let Some(check) =
-                    check.as_ref().filter(|_| connection.connection_metadata().is_none())
-                {
-                    check()?;
-                }
+                let is_waiting = connection.connection_metadata().is_none();
+                check.iter().filter(|_| is_waiting).try_for_each(|check| check())?;
                 reply.as_mut().poll(context).map_err(BoxError::from)
             })
             .await
@@ -158,19 +148,15 @@ fn service(
 }
 
 fn tls(config: &Config, credentials: &Credentials) -> Result<rustls::ClientConfig, &'static str> {
-    let mut tls = config
-        .rustls_client_config()
-        .map_err(|_| "its CA is unusable; give certificates, as PEM")?;
+    let unusable = |_| "its CA is unusable; give certificates, as PEM";
+    let mut tls = config.rustls_client_config().map_err(unusable)?;
     let Some((certificate, key)) = &credentials.identity else { return Ok(tls) };
     // rustls' usual way in refuses X.509 v1, only because it cannot match such a certificate to its key.
     let identity = || {
-        let chain =
-            CertificateDer::pem_slice_iter(certificate).collect::<Result<Vec<_>, _>>().ok()?;
-        let key = tls
-            .crypto_provider()
-            .key_provider
-            .load_private_key(PrivateKeyDer::from_pem_slice(key).ok()?);
-        let identity = CertifiedKey::new(chain, key.ok()?);
+        let chain: Result<_, _> = CertificateDer::pem_slice_iter(certificate).collect();
+        let key = PrivateKeyDer::from_pem_slice(key).ok()?;
+        let key = tls.crypto_provider().key_provider.load_private_key(key).ok()?;
+        let identity = CertifiedKey::new(chain.ok()?, key);
         matches!(identity.keys_match(), Ok(()) | Err(rustls::Error::InvalidCertificate(_)))
             .then_some(identity)
     };

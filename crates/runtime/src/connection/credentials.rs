@@ -59,12 +59,9 @@ impl Login {
                 if path.contains('/') { user.folder.join(path).display().to_string() } else { path }
             };
             exec.command = exec.command.map(in_folder);
-            let (mut told, extensions) =
-                (cluster.fields.clone(), cluster.fields["extensions"].as_array());
-            let own = extensions
-                .into_iter()
-                .flatten()
-                .find(|it| it["name"] == "client.authentication.k8s.io/exec");
+            let mut told = cluster.fields.clone();
+            let mut extensions = cluster.fields["extensions"].as_array().into_iter().flatten();
+            let own = extensions.find(|it| it["name"] == "client.authentication.k8s.io/exec");
             told["config"] = json!(own.map(|own| &own["extension"]));
             told["certificate-authority-data"] = json!(ca.map(|ca| BASE64.encode(ca)));
             (exec, told)
@@ -88,15 +85,12 @@ impl Login {
         if token.is_some_and(|token| !token.iter().all(u8::is_ascii_graphic)) {
             return Err("its token has spaces or non-ASCII text; give the token alone".into());
         }
+        let expires = |status: &Value| status["expirationTimestamp"].as_str()?.parse().ok();
         let credentials = Credentials {
             token: token.map(|token| String::from_utf8_lossy(token).into()),
-            identity: certificate
-                .filter(|pem| !pem.is_empty())
-                .map(|pem| (pem, key.unwrap_or_default())),
+            identity: certificate.filter(|pem| !pem.is_empty()).zip(key.or(Some(Vec::new()))),
             issued: status.as_ref().map(|_| Utc::now()),
-            expire: status
-                .and_then(|status| status["expirationTimestamp"].as_str()?.parse().ok())
-                .into(),
+            expire: status.as_ref().and_then(expires).into(),
         };
         Ok(current.insert(credentials.into()).clone())
     }
@@ -114,24 +108,18 @@ fn run(exec: &ExecConfig, cluster: &Value) -> Result<Value, String> {
     let spec = json!({ "interactive": interactive, "cluster": exec.provide_cluster_info.then_some(cluster) });
     let request = json!({ "apiVersion": exec.api_version, "kind": "ExecCredential", "spec": spec });
     let program = exec.command.as_deref().unwrap_or_default();
+    let variables = exec.env.iter().flatten().filter_map(|it| it.get("name").zip(it.get("value")));
     let output = Command::new(program)
         .args(exec.args.iter().flatten())
-        .envs(
-            exec.env
-                .iter()
-                .flatten()
-                .filter_map(|variable| variable.get("name").zip(variable.get("value"))),
-        )
+        .envs(variables)
         .env("KUBERNETES_EXEC_INFO", request.to_string())
         .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
         .stderr(Stdio::inherit())
         .output()
         .map_err(|error| {
             let hint = exec.install_hint.as_deref().unwrap_or("install it, or correct its command");
-            format!(
-                "cannot run its credential plugin {program:?}: {error}; {}",
-                Vec::from_iter(hint.split_whitespace()).join(" ")
-            )
+            let hint = Vec::from_iter(hint.split_whitespace()).join(" ");
+            format!("cannot run its credential plugin {program:?}: {error}; {hint}")
         })?;
     let reply: Value = serde_saphyr::from_slice(&output.stdout).unwrap_or_default();
     match reply.get("status") {

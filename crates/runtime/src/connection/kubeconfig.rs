@@ -83,10 +83,8 @@ impl Origin {
                 .find_map(in_file)
                 .ok_or(format!("it defines no {kind} {name:?}; correct the name or add it"))
         };
-        let current = source
-            .context
-            .as_deref()
-            .or(files.iter().find_map(|file| file.text("current-context")));
+        let in_files = files.iter().find_map(|file| file.text("current-context"));
+        let current = source.context.as_deref().or(in_files);
         if current.is_none() && source.server.is_none() && source.cluster.is_none() {
             return Err("it has no current-context; choose one with `kubectl config use-context` or --context".into());
         }
@@ -148,12 +146,10 @@ fn read(path: &Path) -> Result<Entry, String> {
     let options =
         serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
     // The parser's own message quotes the file, credentials included.
-    let fields: Value =
-        serde_saphyr::from_reader_with_options(&*bytes, options).map_err(|error| {
-            invalid(
-                &error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default(),
-            )
-        })?;
+    let parsed = serde_saphyr::from_reader_with_options(&*bytes, options);
+    let line =
+        |error: serde_saphyr::Error| error.location().map(|at| format!(" (line {})", at.line()));
+    let fields: Value = parsed.map_err(|error| invalid(&line(error).unwrap_or_default()))?;
     let folder = path.parent().unwrap_or(path).into();
     (fields.is_object() || fields.is_null()).then_some(Entry { fields, folder }).ok_or(invalid(""))
 }

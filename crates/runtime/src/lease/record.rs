@@ -8,11 +8,7 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Key,
-    object::Facts,
-    slim::{Meta, Unknown},
-};
+use crate::{Facts, Key, Meta, Unknown};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{
     Next,
     lanes::{Lane, RoundRobin},
-    metrics::QueueMetrics,
+    metrics::{ADDS, DEPTH, FAILING, LONGEST, RETRIES, UNFINISHED, WAITED, WORKED},
     shares::{self, Shares},
 };
 use crate::{Error, Key};
@@ -48,6 +48,7 @@ struct Item {
 
 #[derive(Default)]
 pub(super) struct Schedule {
+    name: &'static str,
     items: HashMap<Key, Item>,
     /// A key that changes lanes leaves a stale entry behind, which `take` skips.
     lanes: [RoundRobin; 3],
@@ -61,11 +62,11 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(workers: usize, backlog_in_order: bool) -> Self {
-        Self { shares: Shares::new(workers), backlog_in_order, ..Self::default() }
+    pub fn new(name: &'static str, workers: usize, backlog_in_order: bool) -> Self {
+        Self { name, shares: Shares::new(workers), backlog_in_order, ..Self::default() }
     }
 
-    pub fn add(&mut self, key: Key, lane: Lane, size: u32, metrics: &QueueMetrics) {
+    pub fn add(&mut self, key: Key, lane: Lane, size: u32) {
         if let Some(item) = self.items.get_mut(&key) {
             let regrouped = shares::group(&key, size) != shares::group(&key, item.size);
             item.size = size;
@@ -80,15 +81,15 @@ impl Schedule {
                 State::Waiting(_) => {}
             }
         }
-        self.enqueue(key, lane, size, metrics);
+        self.enqueue(key, lane, size);
     }
 
     /// Moves keys whose time has come into their lanes, and tells when the next one is due.
-    pub fn wake(&mut self, metrics: &QueueMetrics) -> Option<Instant> {
+    pub fn wake(&mut self) -> Option<Instant> {
         while self.sleepers.first()?.0 <= Instant::now() {
             let (_, key) = self.sleepers.pop_first()?;
             if let Some(Item { state: State::Asleep(lane), size, .. }) = self.items.get(&key) {
-                self.enqueue(key, *lane, *size, metrics);
+                self.enqueue(key, *lane, *size);
             }
         }
         self.sleepers.first().map(|(due, _)| *due)
@@ -99,34 +100,29 @@ impl Schedule {
     }
 
     pub fn is_added_again(&self, key: &Key) -> bool {
-        matches!(
-            self.items.get(key),
-            Some(Item { state: State::Working { again: Some(_), .. }, .. })
-        )
+        let state = self.items.get(key).map(|item| item.state);
+        matches!(state, Some(State::Working { again: Some(_), .. }))
     }
 
-    pub fn take(&mut self, lane: Lane, metrics: &QueueMetrics) -> Option<Key> {
+    pub fn take(&mut self, lane: Lane) -> Option<Key> {
         loop {
             let key = self.pop(lane)?;
-            if let Some(item) =
-                self.items.get_mut(&key).filter(|item| item.state == State::Waiting(lane))
-            {
-                let (size, group) = (item.size, shares::group(&key, item.size));
-                // It has changed groups, and waits in the other one too.
-                if !self.shares.has_room(group) {
-                    continue;
-                }
-                self.shares.take(&key, size);
-                metrics.waited.observe(item.at.elapsed().as_secs_f64());
-                (item.state, item.at) = (State::Working { again: None, size }, Instant::now());
+            let Some(item) = self.items.get_mut(&key) else { continue };
+            // One that has changed lanes or groups waits in the other one too.
+            let has_room = self.shares.has_room(shares::group(&key, item.size));
+            if item.state == State::Waiting(lane) && has_room {
+                self.shares.take(&key, item.size);
+                WAITED.with_label_values(&[self.name]).observe(item.at.elapsed().as_secs_f64());
+                item.state = State::Working { again: None, size: item.size };
+                item.at = Instant::now();
                 return Some(key);
             }
         }
     }
 
-    pub fn finish(&mut self, key: Key, outcome: &Result<Next, Error>, metrics: &QueueMetrics) {
+    pub fn finish(&mut self, key: Key, outcome: &Result<Next, Error>) {
         let Some(item) = self.items.get_mut(&key) else { return };
-        metrics.worked.observe(item.at.elapsed().as_secs_f64());
+        WORKED.with_label_values(&[self.name]).observe(item.at.elapsed().as_secs_f64());
         if let State::Working { size, .. } = item.state {
             self.shares.give_back(&key, size, item.at.elapsed());
         }
@@ -136,12 +132,12 @@ impl Schedule {
             (_, State::Working { again: Some(lane), .. })
                 if outcome.is_ok() || lane == Lane::Fresh =>
             {
-                return self.enqueue(key, lane, size, metrics);
+                return self.enqueue(key, lane, size);
             }
             (Ok(Next::Done), _) => return self.forget(&key),
             (Ok(Next::After(delay)), _) => (Lane::Backlog, *delay),
             (Err(error), _) => {
-                metrics.retries.inc();
+                RETRIES.with_label_values(&[self.name]).inc();
                 let backoff = BACKOFF.build().nth(failures.into()).unwrap_or(LONGEST_BACKOFF);
                 // A slow failure is no flood, and would keep a slot of the budget from others.
                 let lane =
@@ -153,17 +149,21 @@ impl Schedule {
         self.sleepers.insert((item.at, key));
     }
 
-    pub fn measure(&self, metrics: &QueueMetrics) {
+    pub fn measure(&self) {
         let count = |matches: fn(&Item) -> bool| {
             self.items.values().filter(|item| matches(item)).count() as i64
         };
-        metrics.depth.set(count(|item| matches!(item.state, State::Waiting(_))));
-        metrics.failing.set(count(|item| item.failures > 0));
+        DEPTH
+            .with_label_values(&[self.name])
+            .set(count(|item| matches!(item.state, State::Waiting(_))));
+        FAILING.with_label_values(&[self.name]).set(count(|item| item.failures > 0));
         let working =
             self.items.values().filter(|item| matches!(item.state, State::Working { .. }));
         let seconds = working.map(|item| item.at.elapsed().as_secs_f64());
-        metrics.unfinished.set(seconds.clone().fold(0., |sum, seconds| sum + seconds));
-        metrics.longest.set(seconds.fold(0., f64::max));
+        UNFINISHED
+            .with_label_values(&[self.name])
+            .set(seconds.clone().fold(0., |sum, seconds| sum + seconds));
+        LONGEST.with_label_values(&[self.name]).set(seconds.fold(0., f64::max));
     }
 
     fn pop(&mut self, lane: Lane) -> Option<Key> {
@@ -178,13 +178,11 @@ impl Schedule {
         first.pop(has_room, false).or_else(|| second.pop(has_room, false))
     }
 
-    fn enqueue(&mut self, key: Key, lane: Lane, size: u32, metrics: &QueueMetrics) {
-        metrics.adds.inc();
+    fn enqueue(&mut self, key: Key, lane: Lane, size: u32) {
+        ADDS.with_label_values(&[self.name]).inc();
         let failures = self.items.get(&key).map_or(0, |item| item.failures);
-        self.items.insert(
-            key.clone(),
-            Item { state: State::Waiting(lane), at: Instant::now(), failures, size },
-        );
+        let item = Item { state: State::Waiting(lane), at: Instant::now(), failures, size };
+        self.items.insert(key.clone(), item);
         let is_chronic = lane == Lane::Retry && failures >= CHRONIC_FAILURES;
         let waiting = if is_chronic { &mut self.chronic } else { &mut self.lanes[lane as usize] };
         waiting.push(shares::group(&key, size), key.clone());

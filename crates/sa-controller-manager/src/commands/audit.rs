@@ -16,8 +16,8 @@ use sa_audit::scan::{Forecasting, Row, Scan, scan};
 use sa_policy::Reason;
 use serde::Serialize;
 
-use crate::outcome::Outcome;
 use crate::{
+    Outcome,
     flags::{CleanUpPeriod, CommandFlags, ScopeFlags, delta, go},
     output::{self, Progress},
 };
@@ -115,31 +115,22 @@ pub async fn run(flags: AuditFlags) -> Result<Outcome> {
     let forecasting =
         Forecasting { period: flags.period.get(), stock_rules: flags.rules == Rules::Stock };
     let progress = Progress::start();
-    let mut found = scan(&client, &scope, Some(forecasting), &|stage, done, total| {
-        progress.update(stage, done, total)
-    })
-    .await?;
+    let advance = |stage, done, total| progress.update(stage, done, total);
+    let mut found = scan(&client, &scope, Some(forecasting), &advance).await?;
     drop(progress);
 
     let horizon = (client.now() + delta(flags.expiring_within)).date_naive();
     found.rows.sort_by_cached_key(|row| {
         let concern =
             Concern::value_variants().iter().position(|concern| concern.applies(row, horizon));
-        (
-            concern.unwrap_or(usize::MAX),
-            row.state == Reason::Valid,
-            row.invalidates_on.unwrap_or(NaiveDate::MAX),
-        )
+        let due = row.invalidates_on.unwrap_or(NaiveDate::MAX);
+        (concern.unwrap_or(usize::MAX), row.state == Reason::Valid, due)
     });
     output::results(|out| flags.write(out, &found, &scope.namespace, horizon))?;
     found.gaps.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
 
     let fails = |row: &Row| flags.fail_on.iter().any(|concern| concern.applies(row, horizon));
-    Ok(match found.gaps.is_empty() {
-        _ if found.rows.iter().any(fails) => Outcome::Findings,
-        true => Outcome::Success,
-        false => Outcome::Incomplete,
-    })
+    Ok(Outcome::of(found.rows.iter().any(fails), found.gaps.is_empty()))
 }
 
 impl AuditFlags {
@@ -169,24 +160,13 @@ impl AuditFlags {
                 Ok(())
             }
             Format::Table | Format::Wide => {
-                let columns = usize::from(!namespace.is_empty())..if self.output == Format::Wide {
-                    item::WIDE
-                } else {
-                    item::NARROW
-                };
+                let width = if self.output == Format::Wide { item::WIDE } else { item::NARROW };
+                let columns = usize::from(!namespace.is_empty())..width;
                 let headers = (!self.no_headers).then(|| item::HEADERS.map(String::from));
-                output::table(
-                    out,
-                    headers
-                        .into_iter()
-                        .chain(items.map(Item::cells))
-                        .map(|cells| cells[columns.clone()].to_vec()),
-                )?;
-                if self.no_headers {
-                    Ok(())
-                } else {
-                    summary::write(out, found, namespace, self.rules, horizon)
-                }
+                let lines = headers.into_iter().chain(items.map(Item::cells));
+                output::table(out, lines.map(|cells| cells[columns.clone()].to_vec()))?;
+                let summary = || summary::write(out, found, namespace, self.rules, horizon);
+                (!self.no_headers).then(summary).unwrap_or(Ok(()))
             }
         }
     }

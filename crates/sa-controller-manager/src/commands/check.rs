@@ -4,27 +4,17 @@ mod stock;
 
 use anyhow::Result;
 use clap::Args;
-use sa_cluster::{
-    api,
-    facts::RootCaFacts,
-    signing::{KeyHandle, KeySource, Trust},
-};
+use sa_cluster::{KeyHandle, KeySource, RootCaFacts, Trust, api};
 use sa_controllers::{ROOT_CA, Settings, permissions};
 use sa_jwt::CaBundle;
 use sa_policy::CaDigest;
-use sa_runtime::{
-    Error, Key,
-    client::{Client, Options},
-    connection::Connection,
-    lease,
-    object::Facts,
-};
+use sa_runtime::{Client, ClientOptions, Connection, Error, Facts, Key, lease};
 use serde::Serialize;
 use serde_json::{Value, json};
 use stock::Stock;
 
-use crate::outcome::Outcome;
 use crate::{
+    Outcome,
     flags::RunFlags,
     inputs::{Inputs, Signing},
     output::{self, Format},
@@ -84,16 +74,16 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
     let (settings, election) = (flags.settings()?, flags.election()?);
     flags.service.logging.install_if_verbose();
     let Inputs { signing, ca, connection } = Inputs::load(&flags, &settings)?;
-    let client =
-        &flags.connection.client(&connection, Options { patient: true, ..Options::default() })?;
+    let client = &flags
+        .connection
+        .client(&connection, ClientOptions { patient: true, ..ClientOptions::default() })?;
 
     let (mut findings, mut complete) = (vec![], true);
     match client.get_text("/version").await {
         Err(error) => {
             let fix = format!("check the address, CA and credentials in {}", connection.origin());
-            findings.push(
-                Status::Fail.because(format!("cannot use {}: {error}", connection.host())).fix(fix),
-            );
+            let cause = format!("cannot use {}: {error}", connection.host());
+            findings.push(Status::Fail.because(cause).fix(fix));
             findings.resize(CHECKS.len(), Status::Skipped.because("it needs the API server"));
         }
         Ok(version) => {
@@ -115,28 +105,23 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
         }
     }
 
-    let outcome = match complete {
-        _ if findings.iter().any(|finding| finding.status == Status::Fail) => Outcome::Findings,
-        true => Outcome::Success,
-        false => Outcome::Incomplete,
-    };
+    let has_failed = findings.iter().any(|finding| finding.status == Status::Fail);
+    let outcome = Outcome::of(has_failed, complete);
     let passed = outcome == Outcome::Success;
     let named = CHECKS.into_iter().zip(findings);
     output::results(|out| match output {
         Format::Json => {
             let item = |(name, Finding { status, message, fix })| json!({ "name": name, "status": status, "message": message, "fix": fix });
-            output::json(
-                out,
-                &json!({ "passed": passed, "checks": Vec::from_iter(named.map(item)) }),
-            )
+            let checks = Vec::from_iter(named.map(item));
+            output::json(out, &json!({ "passed": passed, "checks": checks }))
         }
-        Format::Text => output::table(
-            out,
-            named.map(|(name, Finding { status, message, fix })| {
+        Format::Text => {
+            let line = |(name, Finding { status, message, fix }): (&str, _)| {
                 let fix = fix.map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
                 vec![format!("{status:?}").to_lowercase(), name.into(), message + &fix]
-            }),
-        ),
+            };
+            output::table(out, named.map(line))
+        }
     })?;
     Ok(outcome)
 }
@@ -194,17 +179,13 @@ async fn signing_key(client: &Client, signing: Option<Signing>) -> Result<Findin
         Some(Signing::Endpoint(signer)) => match KeySource::External(signer).current().await {
             Ok(key) => key,
             Err(error) => {
-                return Ok(Status::Fail
-                    .because(error.to_string())
-                    .fix("start the signer, and have it admit this user"));
+                let fix = "start the signer, and have it admit this user";
+                return Ok(Status::Fail.because(error.to_string()).fix(fix));
             }
         },
     };
-    let trust = if key.is_published(client).await? == Some(true) {
-        Trust::Trusted
-    } else {
-        key.probe(client).await?
-    };
+    let is_published = key.is_published(client).await? == Some(true);
+    let trust = if is_published { Trust::Trusted } else { key.probe(client).await? };
     let id = key.id();
     Ok(match trust {
         Trust::Trusted => Status::Pass.because(format!("the API server trusts key {id}")),

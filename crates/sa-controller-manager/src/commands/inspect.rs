@@ -9,14 +9,14 @@ use anyhow::{Result, bail};
 use chrono::{DateTime, SecondsFormat};
 use clap::Args;
 use sa_audit::token::{Judgement, bound_object, judge};
-use sa_cluster::{api, verifier::Verifier};
+use sa_cluster::{Verifier, api};
 use sa_jwt::{Jws, KeySet, Payload};
 use sa_policy::Reason;
-use sa_runtime::{Kind, client::Client};
+use sa_runtime::{Client, Kind};
 use serde::Serialize;
 
-use crate::outcome::Outcome;
 use crate::{
+    Outcome,
     flags::{CommandFlags, FlagFile},
     output::{self, Format},
 };
@@ -72,25 +72,18 @@ pub async fn run(flags: InspectFlags) -> Result<Outcome> {
         KeySet::parse(bytes)
             .ok_or("it is no JWKS; save one with `kubectl get --raw /openid/v1/jwks`")
     };
-    let keys = flags
-        .jwks
-        .as_ref()
-        .map(|path| FlagFile::new("--jwks", path).load(parse_keys))
-        .transpose()?;
+    let jwks = flags.jwks.as_ref().map(|path| FlagFile::new("--jwks", path));
+    let keys = jwks.map(|file| file.load(parse_keys)).transpose()?;
     let input = read_input()?;
     let token = input.trim_start_matches('\u{feff}').trim();
     let token = token.strip_prefix("Bearer ").unwrap_or(token);
 
-    let report = match Jws::parse(token)
-        .filter(|jws| matches!(jws.payload(), Payload::Legacy(_) | Payload::Bound(_)))
-    {
+    let is_ours = |jws: &Jws<'_>| matches!(jws.payload(), Payload::Legacy(_) | Payload::Bound(_));
+    let report = match Jws::parse(token).filter(is_ours) {
         None => {
             output::remark(diagnose(token));
-            Report {
-                valid: Some(false),
-                reason: Reason::Malformed.to_string(),
-                ..Report::default()
-            }
+            let reason = Reason::Malformed.to_string();
+            Report { valid: Some(false), reason, ..Report::default() }
         }
         Some(jws) => {
             let (verifier, cluster, trouble) = connect(&flags.connection, keys).await;
@@ -109,9 +102,7 @@ pub async fn run(flags: InspectFlags) -> Result<Outcome> {
         Format::Text => output::table(out, report.lines()),
     })?;
     report.incomplete.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
-    Ok(report.valid.map_or(Outcome::Incomplete, |valid| {
-        if valid { Outcome::Success } else { Outcome::Findings }
-    }))
+    Ok(Outcome::of(report.valid == Some(false), report.valid.is_some()))
 }
 
 fn read_input() -> Result<String> {
@@ -168,10 +159,8 @@ async fn connect(
 impl Report {
     fn new(jws: &Jws<'_>, Judgement { state, signature, objects, gaps }: Judgement) -> Self {
         let object = |kind: Kind, name: &str, uid: Option<&str>| {
-            let state = objects
-                .iter()
-                .find(|(found, _)| *found == kind)
-                .map(|(_, presence)| format!("{presence:?}"));
+            let found = objects.iter().find(|(found, _)| *found == kind);
+            let state = found.map(|(_, presence)| format!("{presence:?}"));
             Some(Object { kind: kind.name, name: name.into(), uid: uid.map(Into::into), state })
         };
         let time = |seconds: Option<i64>| {
@@ -220,10 +209,8 @@ impl Report {
         let describe = |object: &Option<Object>| {
             let Object { kind, name, uid, state } = object.as_ref()?;
             let uid = uid.as_ref().map(|uid| format!(", UID {uid}")).unwrap_or_default();
-            Some(format!(
-                "{kind} {name}{uid}: {}",
-                state.as_deref().unwrap_or("not checked").to_lowercase()
-            ))
+            let state = state.as_deref().unwrap_or("not checked").to_lowercase();
+            Some(format!("{kind} {name}{uid}: {state}"))
         };
         let verdict = match self.valid {
             Some(true) => "valid".into(),

@@ -10,14 +10,13 @@ use std::{
 use anyhow::{Result, bail};
 use clap::{ArgAction, ArgGroup, Args};
 use sa_audit::scan::{Row, scan};
-use sa_cluster::{api, facts::Secret, verifier};
+use sa_cluster::{Secret, api, verifier};
 use sa_policy::Reason;
-use sa_runtime::{Error, client::Client, for_each, lease};
+use sa_runtime::{Client, Error, for_each, lease};
 
-use crate::outcome::Outcome;
 use crate::{
+    Outcome, Usage,
     flags::{CommandFlags, LeaseFlags, ScopeFlags, go},
-    outcome::Usage,
     output::{self, Progress, count},
 };
 
@@ -98,10 +97,8 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
         scan(client, &scope, None, &|stage, done, total| progress.update(stage, done, total))
             .await?;
     let held = lease::if_held(client, &flags.lease.key()).await;
-    let leader = match held
-        .as_ref()
-        .map(|held| held.as_ref()?.metadata.annotation(api::KEY_ID_ANNOTATION))
-    {
+    let key = held.as_ref().map(|held| held.as_ref()?.metadata.annotation(api::KEY_ID_ANNOTATION));
+    let leader = match key {
         Ok(Some("")) => Leader::CannotSign,
         Ok(Some(key)) => Leader::SignsWith(key.into()),
         Ok(None) if flags.leader_elect => Leader::Absent,
@@ -132,11 +129,7 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     }
     let reissued =
         swap::carry_out(client, &scope, &plan, flags.timeout, leader.key().is_none()).await?;
-    Ok(if reissued == total && found.gaps.is_empty() {
-        Outcome::Success
-    } else {
-        Outcome::Incomplete
-    })
+    Ok(Outcome::of(false, reissued == total && found.gaps.is_empty()))
 }
 
 /// A rotation retires the key next, so neither a typing error nor haste may pass for success.
@@ -163,7 +156,7 @@ async fn check_key(
 }
 
 async fn decide(client: &Client, row: &Row, leader: &Leader) -> Result<Action, Error> {
-    let current_key = leader.key();
+    let is_current = leader.key().is_some() && row.key_id.as_deref() == leader.key();
     let refuse = |why: &str| Ok(Action::Refuse(why.into()));
     match (row.state, row.obstacle) {
         (Reason::Empty, _) => refuse("it has no token yet; `kubectl events` may say why"),
@@ -197,20 +190,14 @@ async fn decide(client: &Client, row: &Row, leader: &Leader) -> Result<Action, E
             "it is not dead, and no sa-controller-manager holds its Lease to replace it; if yours \
              runs without one, add --leader-elect=false",
         ),
-        (Reason::Invalidated, _)
-            if current_key.is_some() && row.key_id.as_deref() == current_key =>
-        {
+        (Reason::Invalidated, _) if is_current => {
             refuse("it is only marked; to revive it, remove its invalid-since label")
         }
-        (Reason::ForeignToken, _)
-            if current_key.is_some() && row.key_id.as_deref() == current_key =>
-        {
-            refuse(
-                "it works, but was issued for another Secret or account; create this one again without \
+        (Reason::ForeignToken, _) if is_current => refuse(
+            "it works, but was issued for another Secret or account; create this one again without \
              its data, which revokes nothing if it is a copy",
-            )
-        }
-        _ if current_key.is_some() && row.key_id.as_deref() == current_key => refuse(NO_REVOKING),
+        ),
+        _ if is_current => refuse(NO_REVOKING),
         _ => Ok(Action::Replace),
     }
 }

@@ -3,17 +3,16 @@
 use std::{convert::Infallible, future::pending, sync::Arc};
 
 use anyhow::Result;
-use sa_cluster::{api, signing::KeySource};
+use sa_cluster::{KeySource, api};
 use sa_controllers::{Credentials, Manager, SigningState};
 use sa_runtime::{
-    client::Options,
-    lease::{self, Authority, Elector},
+    Authority, ClientOptions, Elector, lease,
     server::{self, Health},
 };
 use tokio::sync::watch;
 
-use crate::outcome::Outcome;
 use crate::{
+    Outcome,
     flags::RunFlags,
     inputs::{Inputs, Signing},
     reload::Reloader,
@@ -23,19 +22,14 @@ use crate::{
 pub async fn run(flags: RunFlags) -> Result<Outcome> {
     let (settings, election) = (flags.settings()?, flags.election()?);
     let inputs = Inputs::load(&flags, &settings)?;
-    let client = flags.connection.client(
-        &inputs.connection,
-        Options { rate_limit: flags.throttle(), ..Options::default() },
-    )?;
+    let options = ClientOptions { rate_limit: flags.throttle(), ..ClientOptions::default() };
+    let client = flags.connection.client(&inputs.connection, options)?;
     // A connection of its own, so that no amount of work can delay a renewal.
-    let lease_client = flags.connection.client(&inputs.connection, Options::default())?;
+    let lease_client = flags.connection.client(&inputs.connection, ClientOptions::default())?;
     let stop = stop_signal()?;
     let listener = flags.service.start().await?;
-    tracing::info!(
-        server = inputs.connection.host(),
-        dry_run = settings.dry_run.then_some(true),
-        "connecting"
-    );
+    let dry_run = settings.dry_run.then_some(true);
+    tracing::info!(server = inputs.connection.host(), dry_run, "connecting");
 
     let Inputs { signing, ca, connection } = inputs;
     let (mut reloader, publishes_client_ca) =
@@ -43,10 +37,8 @@ pub async fn run(flags: RunFlags) -> Result<Outcome> {
     let (new_ca, ca) = watch::channel(ca);
     flags.ca_file().into_iter().for_each(|file| reloader.ca(file, new_ca.clone()));
     let key = signing.map(|signing| key_source(signing, &mut reloader));
-    let (clients, credentials) = (
-        vec![client.clone(), lease_client.clone()],
-        Credentials { key, ca, server: connection.clone() },
-    );
+    let clients = vec![client.clone(), lease_client.clone()];
+    let credentials = Credentials { key, ca, server: connection.clone() };
     let authority = Authority::none();
     // A dry run must not pass for the leader that is missing.
     if !settings.dry_run {
@@ -90,10 +82,8 @@ async fn elect(
     // `reissue` reads this to know which tokens are under the current key.
     let announce = async {
         loop {
-            elector.announce(
-                api::KEY_ID_ANNOTATION,
-                signs.then_some(signing.borrow_and_update().key_id().unwrap_or_default()),
-            );
+            let state = signing.borrow_and_update().clone();
+            elector.announce(api::KEY_ID_ANNOTATION, signs.then(|| state.key_id().unwrap_or("")));
             if signing.changed().await.is_err() {
                 pending::<()>().await;
             }

@@ -9,8 +9,8 @@ use sa_jwt::{PublicKey, SigningKey};
 use sa_runtime::server::{self, Health};
 use tokio::sync::watch;
 
-use crate::outcome::Outcome;
 use crate::{
+    Outcome,
     flags::{FlagFile, ServiceFlags, go},
     reload::Reloader,
     service::stop_signal,

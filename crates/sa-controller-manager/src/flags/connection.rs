@@ -3,10 +3,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use clap::Args;
 use sa_audit::scan::Scope;
-use sa_runtime::{
-    client::{Client, Options},
-    connection::{Connection, Source},
-};
+use sa_runtime::{Client, ClientOptions, Connection, Source};
 
 use super::{go, object_name};
 use crate::logging::LogFlags;
@@ -72,9 +69,9 @@ impl ConnectionFlags {
         }
     }
 
-    pub fn client(&self, connection: &Connection, options: Options) -> Result<Client> {
+    pub fn client(&self, connection: &Connection, options: ClientOptions) -> Result<Client> {
         let timeout = self.request_timeout.filter(|timeout| !timeout.is_zero());
-        Ok(Client::new(connection, Options { timeout, ..options })?)
+        Ok(Client::new(connection, ClientOptions { timeout, ..options })?)
     }
 }
 
@@ -97,8 +94,9 @@ impl CommandFlags {
     pub fn connect(&self) -> Result<(Connection, Client)> {
         self.logging.install_if_verbose();
         let connection = self.connection.source().load()?;
-        let client =
-            self.connection.client(&connection, Options { patient: true, ..Options::default() })?;
+        let client = self
+            .connection
+            .client(&connection, ClientOptions { patient: true, ..ClientOptions::default() })?;
         Ok((connection, client))
     }
 }
@@ -138,21 +136,13 @@ impl ScopeFlags {
             "" => "default",
             named => named,
         };
-        let place = if namespace.is_empty() {
-            "all namespaces".into()
-        } else {
-            format!("namespace {namespace}")
+        let place = match namespace {
+            "" => "all namespaces".into(),
+            named => format!("namespace {named}"),
         };
-        let labels = self
-            .selector
-            .as_ref()
-            .map(|selector| format!(" matching {selector:?}"))
-            .unwrap_or_default();
-        let scope = Scope {
-            namespace: namespace.into(),
-            selector: self.selector.clone(),
-            names: self.names.clone(),
-        };
+        let (selector, names) = (self.selector.clone(), self.names.clone());
+        let labels = selector.as_ref().map(|it| format!(" matching {it:?}")).unwrap_or_default();
+        let scope = Scope { namespace: namespace.into(), selector, names };
         (scope, format!("token Secrets{labels} in {place} on {}", connection.host()))
     }
 }

@@ -4,7 +4,7 @@ use clap::{ArgAction, Args};
 use sa_runtime::{Key, lease};
 
 use super::{go, object_name};
-use crate::outcome::Usage;
+use crate::Usage;
 
 #[derive(Args)]
 #[command(next_help_heading = "Leader election")]
@@ -59,21 +59,16 @@ impl ElectionFlags {
             renew_deadline: self.leader_elect_renew_deadline,
             retry_period: self.leader_elect_retry_period,
         };
-        if !self.leader_elect {
-            Ok(None)
+        let fault = if !self.leader_elect {
+            return Ok(None);
         } else if settings.lease_duration <= settings.renew_deadline {
-            Err(Usage(
-                "--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline"
-                    .into(),
-            ))
+            "--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline"
         } else if settings.renew_deadline <= settings.retry_period.mul_f64(1.2) {
-            Err(Usage(
-                "--leader-elect-renew-deadline must be over 1.2 times --leader-elect-retry-period"
-                    .into(),
-            ))
+            "--leader-elect-renew-deadline must be over 1.2 times --leader-elect-retry-period"
         } else {
-            Ok(Some(settings))
-        }
+            return Ok(Some(settings));
+        };
+        Err(Usage(fault.into()))
     }
 }
 

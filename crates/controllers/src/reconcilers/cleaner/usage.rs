@@ -4,15 +4,12 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::try_join;
 use parking_lot::Mutex;
-use sa_cluster::{
-    api,
-    facts::{AccountFacts, ServiceAccount, pod_spec},
-};
+use sa_cluster::{AccountFacts, ServiceAccount, api, pod_spec};
 use sa_policy::Account;
-use sa_runtime::{Error, Key, client::Client, link::Epoch, object::Facts, slim::Slim};
+use sa_runtime::{Client, Epoch, Error, Facts, Key, Slim};
 use tokio::{sync::OnceCell, time::Instant};
 
-use crate::context::Context;
+use crate::Context;
 
 /// No precondition can see a new Pod, so this bounds how old a reading may be when it is acted on.
 const SHELF_LIFE: Duration = Duration::from_secs(5);

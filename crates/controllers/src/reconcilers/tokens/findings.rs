@@ -3,25 +3,15 @@
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use sa_cluster::api;
 use sa_policy::{
     Reason, Token, cleanup,
     health::{self, Found, Signature},
 };
-use sa_runtime::{
-    Error, Key,
-    cache::{AnyCache, Change, Seen},
-    queue::Next,
-};
+use sa_runtime::{AnyCache, Change, Error, Key, Next, Seen};
 use tokio::time::{Instant, sleep};
 
 use super::{Secret, Tokens};
-use crate::{
-    context::{Caches, Context},
-    metrics::TOKENS,
-    worker::{AnyWorker, Reconciler, Setup, Worker},
-    writer::{Activity, Subject},
-};
+use crate::{Activity, AnyWorker, Caches, Context, Reconciler, Setup, Worker, metrics::TOKENS};
 
 const KEY_REFRESH: Duration = Duration::from_secs(15);
 /// A hidden key can come or go with no change to the JWKS.
@@ -36,18 +26,14 @@ struct Findings {
 pub(super) fn start(setup: &mut Setup, tokens: Arc<Worker<Tokens>>) {
     let context = setup.context.clone();
     let worker = setup.add("token_inventory", 2, Findings { context: context.clone(), tokens });
-    worker.watch(&context.caches.secrets, |it| Some(it.key.clone())).observe(
-        &context.caches.accounts,
-        |worker, change| {
-            if let Change::Stored { before: None, after, seen } = change {
-                worker
-                    .tokens
-                    .secrets_naming(&after.key)
-                    .into_iter()
-                    .for_each(|key| worker.consider(key, *seen));
-            }
-        },
-    );
+    let on_account = |worker: &Worker<Findings>, change: &Change<'_, _>| {
+        if let Change::Stored { before: None, after, seen } = change {
+            let naming = worker.tokens.secrets_naming(&after.key);
+            naming.into_iter().for_each(|key| worker.consider(key, *seen));
+        }
+    };
+    worker.watch(&context.caches.secrets, |it| Some(it.key.clone()));
+    worker.observe(&context.caches.accounts, on_account);
     setup.tasks.push(async move { worker.follow_keys().await }.boxed_local());
     sa_runtime::metrics::before_scrape(move || {
         TOKENS.reset();
@@ -126,7 +112,7 @@ impl Reconciler for Findings {
     }
 
     async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
-        let Context { caches, client, writer, .. } = &*worker.context;
+        let Context { caches, client, .. } = &*worker.context;
         let needs_probe =
             || caches.secrets.get(&key).is_some_and(|secret| worker.needs_probe(&secret));
         if needs_probe()
@@ -141,19 +127,11 @@ impl Reconciler for Findings {
             let finding = worker.finding(&secret);
             let reported = std::mem::replace(&mut secret.facts.history.lock().finding, finding);
             if let Some(reason) = finding.filter(|_| finding != reported) {
-                writer.report(
-                    Subject::new(api::SECRETS, &secret),
-                    Activity::Inspect,
-                    reason,
-                    note(&secret, reason),
-                );
+                worker.context.report(&secret, Activity::Inspect, reason, note(&secret, reason));
             }
         }
-        Ok(caches
-            .verifier
-            .refusal_pause()
-            .filter(|_| needs_probe())
-            .map_or(Next::Done, Next::After))
+        let pause = caches.verifier.refusal_pause().filter(|_| needs_probe());
+        Ok(pause.map_or(Next::Done, Next::After))
     }
 }
 
@@ -161,10 +139,8 @@ impl Reconciler for Findings {
 fn state(caches: &Caches, secret: &Secret) -> Reason {
     let (facts, signed) = (&secret.facts, secret.facts.signed.as_ref());
     let (named, account) = facts.named_by_token(&secret.key).unzip();
-    let (named, account) = (
-        named.and_then(|key| caches.secrets.get(&key)),
-        account.and_then(|key| caches.accounts.get(&key)),
-    );
+    let named = named.and_then(|key| caches.secrets.get(&key));
+    let account = account.and_then(|key| caches.accounts.get(&key));
     health::of_secret(
         &facts.secret,
         signed.map(|signed| caches.verifier.signature(signed)).unwrap_or_default(),
@@ -178,18 +154,12 @@ fn export(caches: &Caches) {
     let mut counts: HashMap<_, i64> = HashMap::new();
     for secret in &secrets {
         let account = caches.account_of(&secret.facts);
-        let auto = cleanup::is_auto_generated(
-            secret.key.name(),
-            &secret.facts.secret,
-            account.as_ref().map(|found| &found.facts.0),
-        );
-        let key_id =
-            secret.facts.signed.as_ref().map_or("none", |signed| {
-                caches.verifier.trusted_key_id(signed).unwrap_or("unknown")
-            });
-        *counts
-            .entry((if auto { "auto" } else { "manual" }, state(caches, secret), key_id))
-            .or_default() += 1;
+        let (facts, account) = (&secret.facts, account.as_ref().map(|found| &found.facts.0));
+        let auto = cleanup::is_auto_generated(secret.key.name(), &facts.secret, account);
+        let trusted = |signed| caches.verifier.trusted_key_id(signed).unwrap_or("unknown");
+        let key_id = facts.signed.as_ref().map_or("none", trusted);
+        let origin = if auto { "auto" } else { "manual" };
+        *counts.entry((origin, state(caches, secret), key_id)).or_default() += 1;
     }
     for ((origin, state, key_id), count) in counts {
         TOKENS.with_label_values(&[origin, &state.to_string(), key_id]).set(count);

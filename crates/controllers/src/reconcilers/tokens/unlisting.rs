@@ -8,16 +8,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use sa_cluster::{api, facts::AccountFacts};
+use sa_cluster::{AccountFacts, api};
 use sa_policy::Uid;
-use sa_runtime::{Error, Key, cache::Change, object::Object, queue::Next, slim::MetaOnly};
+use sa_runtime::{Change, Error, Key, MetaOnly, Next, Object};
 
-use crate::{
-    context::Context,
-    history::TrackedSecret,
-    worker::{Reconciler, Setup, Worker},
-    writer::Action,
-};
+use crate::{Action, Context, Reconciler, Setup, TrackedSecret, Worker};
 
 /// Keeps the time between reading a Secret and writing the account short.
 const BATCH: usize = 100;
@@ -56,15 +51,9 @@ impl Worker<Unlisting> {
         let Some(account) = self.context.caches.account_of(&before.facts) else { return };
         // The leader asks the API server, in case the cache is behind. A standby remembers only
         // what is still listed, in case the leader has died.
-        let has_room = || {
-            self.by_account
-                .lock()
-                .get(&account.key)
-                .is_none_or(|known| known.len() < MOST_REMEMBERED)
-        };
-        if secret.belongs_to(&account.facts.0)
-            && (self.queue.is_running() || (account.facts.0.lists(name) && has_room()))
-        {
+        let known = self.by_account.lock().get(&account.key).map_or(0, Deleted::len);
+        let is_worth_keeping = known < MOST_REMEMBERED && account.facts.0.lists(name);
+        if secret.belongs_to(&account.facts.0) && (self.queue.is_running() || is_worth_keeping) {
             let deletion = Deletion { secret: before.uid.clone(), account: account.uid.clone() };
             self.by_account
                 .lock()
@@ -131,18 +120,15 @@ impl Reconciler for Unlisting {
     }
 
     async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
-        let first = |deleted: &Deleted| {
-            deleted
-                .iter()
-                .take(BATCH)
-                .map(|(name, deletion)| (name.clone(), deletion.clone()))
-                .collect()
-        };
-        let Some(batch): Option<Deleted> = worker.by_account.lock().get(&key).map(first) else {
+        let Some(batch) = worker.by_account.lock().get(&key).map(first_batch) else {
             return Ok(Next::Done);
         };
         worker.remove(&key, &batch).await?;
         worker.retain(&key, |name, deletion| batch.get(name) != Some(deletion));
         Ok(if worker.is_due(&key) { Next::After(Default::default()) } else { Next::Done })
     }
+}
+
+fn first_batch(deleted: &Deleted) -> Deleted {
+    deleted.iter().take(BATCH).map(|(name, deletion)| (name.clone(), deletion.clone())).collect()
 }

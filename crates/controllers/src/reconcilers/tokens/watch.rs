@@ -1,22 +1,13 @@
 //! From changes in the caches to the Secrets that they concern.
 
-use sa_cluster::facts::AccountFacts;
-use sa_runtime::{
-    Key,
-    cache::{Change, Seen},
-    object::Object,
-};
+use sa_cluster::AccountFacts;
+use sa_runtime::{Change, Key, Seen};
 
-use super::Tokens;
-use crate::{
-    history::{AccountEnd, TrackedSecret},
-    worker::{AnyWorker, Worker},
-    writer::Action,
-};
+use super::{Secret, Tokens};
+use crate::{Action, AnyWorker, TrackedSecret, Worker, history::AccountEnd};
 
 pub(super) fn on_secret(worker: &Worker<Tokens>, change: &Change<'_, TrackedSecret>) {
-    let entry =
-        |secret: &Object<TrackedSecret>| Some((secret.facts.account.clone()?, secret.key.clone()));
+    let entry = |secret: &Secret| Some((secret.facts.account.clone()?, secret.key.clone()));
     let (before, after) = match *change {
         Change::Stored { before, after, .. } => (before.and_then(entry), entry(after)),
         Change::Removed { before, .. } => (entry(before), None),
@@ -53,12 +44,9 @@ pub(super) fn on_account(worker: &Worker<Tokens>, change: &Change<'_, AccountFac
         let mut history = secret.facts.history.lock();
         match gone_at {
             Some(version) if secret.facts.secret.belongs_to(&account.facts.0) => {
-                let end = AccountEnd {
-                    uid: account.uid.clone(),
-                    version,
-                    witnessed_in: (seen == Seen::Watched)
-                        .then(|| worker.context.client.link().epoch()),
-                };
+                let witnessed_in =
+                    (seen == Seen::Watched).then(|| worker.context.client.link().epoch());
+                let end = AccountEnd { uid: account.uid.clone(), version, witnessed_in };
                 history.account_end = Some(Box::new(end));
             }
             Some(_) => {}
@@ -74,25 +62,17 @@ pub(super) fn on_account(worker: &Worker<Tokens>, change: &Change<'_, AccountFac
 }
 
 impl Tokens {
-    fn witness_creation(&self, created: &Object<TrackedSecret>) {
+    fn witness_creation(&self, created: &Secret) {
         let (secret, history) = (&created.facts.secret, &created.facts.history);
         let Some(uid) = secret.tied_to() else { return };
-        let exists = self
-            .context
-            .caches
-            .account_of(&created.facts)
-            .is_some_and(|account| account.uid == *uid);
+        let account = self.context.caches.account_of(&created.facts);
+        let exists = account.is_some_and(|account| account.uid == *uid);
         let mut history = history.lock();
         (history.bound_at, history.born_with) =
             (created.version.parse().ok(), (!exists).then(|| uid.clone()));
     }
 
-    fn witness_change(
-        &self,
-        before: &Object<TrackedSecret>,
-        after: &Object<TrackedSecret>,
-        seen: Seen,
-    ) {
+    fn witness_change(&self, before: &Secret, after: &Secret, seen: Seen) {
         let (old, new, ca) = (&before.facts.secret, &after.facts.secret, self.context.ca_digest());
         if ca.is_some() && old.ca == ca && new.ca != ca {
             self.context.writer.fights.reverted(Action::UpdateSecret, &after.key, &after.uid);

@@ -2,12 +2,9 @@
 //! so this reads its Pods' flags, or failing that, looks at who wrote the newest root CA.
 
 use chrono::TimeDelta;
-use sa_cluster::{
-    api,
-    facts::{CaOwnership, pod_spec::Workload},
-};
+use sa_cluster::{CaOwnership, api, pod_spec::Workload};
 use sa_controllers::{CLEANER, Descriptor, Selection, Settings, TOKENS};
-use sa_runtime::{Error, client::Client};
+use sa_runtime::{Client, Error};
 
 use super::{Finding, Status};
 use crate::flags::{delta, go};

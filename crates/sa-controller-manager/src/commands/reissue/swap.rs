@@ -8,9 +8,9 @@ use std::{cell::Cell, collections::HashMap, time::Duration};
 
 use anyhow::Result;
 use sa_audit::scan::{Scope, scan};
-use sa_cluster::{api, facts::Secret};
+use sa_cluster::{Secret, api};
 use sa_policy::Reason;
-use sa_runtime::{Error, client::Client, for_each};
+use sa_runtime::{Client, Error, for_each};
 use tokio::{
     signal::unix::SignalKind,
     time::{Instant, sleep},
@@ -45,6 +45,8 @@ enum State {
     Reissued,
     Gone,
 }
+
+type Edit<'a> = &'a dyn Fn(&Step, &mut Secret);
 
 struct Swap<'a> {
     step: &'a Step,
@@ -81,7 +83,7 @@ pub(super) async fn carry_out(
         std::future::pending().await
     };
     let work = async {
-        swaps.advance(State::Untouched, request).await?;
+        swaps.advance(State::Untouched, &request).await?;
         swaps.wait_out(State::Requested, timeout).await?;
         // A request left behind would be answered whenever a controller next starts.
         let take_back = |step: &Step, secret: &mut Secret| {
@@ -90,7 +92,7 @@ pub(super) async fn carry_out(
                 secret.set("token", "");
             }
         };
-        swaps.advance(State::Requested, take_back).await?;
+        swaps.advance(State::Requested, &take_back).await?;
         swaps.wait_out(State::Cleared, timeout).await
     };
     tokio::select! {
@@ -152,10 +154,8 @@ impl Swap<'_> {
 }
 
 fn request(step: &Step, secret: &mut Secret) {
-    secret.metadata.annotate(
-        api::REISSUE_ANNOTATION,
-        step.row.fingerprint.map(api::reissue_request).as_deref(),
-    );
+    let request = step.row.fingerprint.map(api::reissue_request);
+    secret.metadata.annotate(api::REISSUE_ANNOTATION, request.as_deref());
 }
 
 impl Swaps<'_> {
@@ -163,7 +163,7 @@ impl Swaps<'_> {
     async fn wait_out(&mut self, state: State, timeout: Duration) -> Result<(), Error> {
         let (mut left, mut progressed) = (usize::MAX, Instant::now());
         while !self.interrupted.get() {
-            self.advance(state, |_, _| {}).await?;
+            self.advance(state, &|_, _| {}).await?;
             let remaining = self.all.iter().filter(|swap| swap.state == state).count();
             if remaining < left {
                 (left, progressed) = (remaining, Instant::now());
@@ -177,18 +177,14 @@ impl Swaps<'_> {
     }
 
     /// Reads each Secret that was in `state`, and applies `edit` if it still has its old token.
-    async fn advance(
-        &mut self,
-        state: State,
-        edit: impl Fn(&Step, &mut Secret),
-    ) -> Result<(), Error> {
+    async fn advance(&mut self, state: State, edit: Edit<'_>) -> Result<(), Error> {
         let (client, interrupted, total) = (self.client, self.interrupted, self.all.len());
         let mut reissued = self.all.iter().filter(|swap| swap.state == State::Reissued).count();
         let work = async |swap: &mut Swap<'_>| {
             if state == State::Untouched && interrupted.get() {
                 return Ok(false);
             }
-            match apply(client, swap.step, &edit).await {
+            match apply(client, swap.step, edit).await {
                 Ok(next) => swap.state = next,
                 // A request may have landed all the same, so this Secret has to be visited again.
                 Err(error) if state == State::Untouched && error.is_transient() => {
@@ -209,27 +205,19 @@ impl Swaps<'_> {
 }
 
 /// Each attempt reads the Secret again, so one that follows a lost reply repeats nothing.
-async fn apply(
-    client: &Client,
-    step: &Step,
-    edit: impl Fn(&Step, &mut Secret),
-) -> Result<State, Error> {
+async fn apply(client: &Client, step: &Step, edit: Edit<'_>) -> Result<State, Error> {
     for _ in 1..ATTEMPTS {
-        match attempt(client, step, &edit).await {
+        match attempt(client, step, edit).await {
             Err(error) if error.is_transient() || error.code() == Some(409) => {
                 sleep(POLL_INTERVAL).await
             }
             outcome => return outcome,
         }
     }
-    attempt(client, step, &edit).await
+    attempt(client, step, edit).await
 }
 
-async fn attempt(
-    client: &Client,
-    step: &Step,
-    edit: impl Fn(&Step, &mut Secret),
-) -> Result<State, Error> {
+async fn attempt(client: &Client, step: &Step, edit: Edit<'_>) -> Result<State, Error> {
     let key = &step.row.key;
     let stored = client.get::<Secret>(api::SECRETS, key).await?;
     let Some(mut secret) = stored.filter(|stored| *stored.metadata.uid() == *step.row.uid) else {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
-use sa_runtime::{Collection, Error, Key, client::Client, slim::Meta};
+use sa_runtime::{Client, Collection, Error, Key, Meta};
 use serde::Deserialize;
 
 /// For each Secret, the first few objects that name it, as `Kind/name`.

@@ -1,4 +1,4 @@
-use sa_runtime::{object::Facts, slim::Meta};
+use sa_runtime::{Facts, Meta};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Deserialize, Serialize)]

@@ -1,8 +1,5 @@
 use sa_policy::{Account, Listing};
-use sa_runtime::{
-    object::Facts,
-    slim::{Meta, Unknown},
-};
+use sa_runtime::{Facts, Meta, Unknown};
 use serde::{Deserialize, Serialize};
 
 const MOST_CACHED_NAMES: usize = 128;

@@ -1,10 +1,7 @@
 use std::collections::BTreeMap;
 
 use sa_policy::{CaDigest, date::DateLabel, namespace::PublishedCa};
-use sa_runtime::{
-    object::Facts,
-    slim::{Meta, Unknown},
-};
+use sa_runtime::{Facts, Meta, Unknown};
 use serde::{Deserialize, Serialize};
 
 use crate::api;

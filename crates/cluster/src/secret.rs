@@ -6,17 +6,10 @@ use k8s_openapi::ByteString;
 use parking_lot::Mutex;
 use sa_jwt::{Jws, LONGEST_NAME, Payload};
 use sa_policy::{CaDigest, Claims, Token, TokenSecret, date::DateLabel, health::NamedSecret};
-use sa_runtime::{
-    Key,
-    object::Facts,
-    slim::{Meta, Unknown},
-};
+use sa_runtime::{Facts, Key, Meta, Unknown};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    api,
-    verifier::{Signed, Verifier},
-};
+use crate::{Signed, Verifier, api};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
