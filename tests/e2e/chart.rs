@@ -1,4 +1,4 @@
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
 use crate::support::{helm::*, *};
 
@@ -236,15 +236,19 @@ fn the_notes_and_the_manual_switch_off_the_controllers_that_the_program_names() 
     let help = run(tools::product().arg("--help"), "").exits(0).stdout;
     let help = Vec::from_iter(help.split_whitespace()).join(" ");
     let (_, rest) = help.split_once("switch these off in kube-controller-manager: ").unwrap();
-    let switches = format!(",-{}", rest.split_once('.').unwrap().0.replace(", ", ",-"));
+    let names =
+        |list: &str, separator| BTreeSet::from_iter(list.split(separator).map(String::from));
+    let upstream = names(rest.split_once('.').unwrap().0, ", ");
 
     let cluster = Cluster::bare();
     let install = ["install", "--dry-run", ACCOUNT, ".", FROM_SECRET];
-    Helm::new(&cluster).run(&install).exits(0).says(&format!(" {switches}\n"));
+    let printed = Helm::new(&cluster).run(&install).exits(0).stdout;
     let manual = std::fs::read_to_string(tools::repository().join("docs/install.md")).unwrap();
-    let lists = Vec::from_iter(manual.lines().filter(|line| line.contains("tokencleaner,-")));
-    assert!(!lists.is_empty());
-    for list in lists {
-        assert!(list.trim_end_matches('"').ends_with(&format!("tokencleaner{switches}")), "{list}");
+    for text in [printed, manual] {
+        let lists = Vec::from_iter(text.lines().filter_map(|line| line.split_once(",-")));
+        assert!(!lists.is_empty());
+        for (_, list) in lists {
+            assert_eq!(names(list.trim_end_matches('"'), ",-"), upstream);
+        }
     }
 }

@@ -217,3 +217,9 @@ fn bash_completes_a_commands_flags_and_those_go_after_it() {
         .exits(2)
         .says("flags go after the command");
 }
+
+#[test]
+fn a_command_never_advises_leaving_out_a_flag_that_it_does_not_know() {
+    let refusal = run(tools::product().args(["reissue", "name", "--rehearse"]), "").exits(2);
+    assert!(!refusal.stderr.contains("leave it out") && !refusal.stderr.contains("-- --"));
+}

@@ -77,6 +77,63 @@ fn flags_replace_the_kubeconfig_or_parts_of_it() {
 }
 
 #[test]
+fn odd_entries_that_are_in_use_mean_what_they_do_for_kubectl() {
+    let cluster = Cluster::take();
+    let token = admin(&cluster)["users"][0]["user"]["token"].take();
+    let user = |user| cluster.kubeconfig_json(cluster.port, user);
+    with_kubeconfig(&cluster, &user(json!({ "token": token, "username": "", "password": "" })))
+        .exits(0);
+    let (mut blank_mode, _) = plugin(&cluster, json!({ "token": token }));
+    let exec = &mut blank_mode["users"][0]["user"]["exec"];
+    (exec["interactiveMode"], exec["apiVersion"]) =
+        (json!(""), json!("client.authentication.k8s.io/v1beta1"));
+    let file = cluster.new_file(blank_mode.to_string());
+    run(tools::product().args(["audit", &flag("kubeconfig", file)]), "").exits(0);
+
+    let unused = "{ users: [{name: unused, user: {token: 1234e56789}}] }\n---\n";
+    let list =
+        std::env::join_paths([cluster.new_file(unused), cluster.admin_kubeconfig()]).unwrap();
+    beside_kubectl(&cluster, |command| command.env("KUBECONFIG", &list)).exits(0);
+
+    let mut undefined = user(json!({}));
+    undefined["users"] = json!([]);
+    let file = cluster.new_file(undefined.to_string());
+    let given = format!("--token={}", token.as_str().unwrap());
+    beside_kubectl(&cluster, |command| command.env("KUBECONFIG", &file).arg(&given)).exits(0);
+    let oidc = json!({ "auth-provider": { "name": "oidc", "config": { "id-token": "stale\n" } } });
+    let file = flag("kubeconfig", cluster.new_file(user(oidc).to_string()));
+    run(tools::product().args(["audit", &file]), "").exits(1).says("HTTP 401");
+    run(tools::product().args(["audit", &file, &given]), "").exits(0);
+}
+
+#[test]
+fn a_credential_goes_to_no_plain_or_unverified_server_and_into_no_message() {
+    let cluster = Cluster::take();
+    let audit = |kubeconfig: &Value, flags: &[&str]| {
+        let file = cluster.new_file(kubeconfig.to_string());
+        run(tools::product().arg("audit").args(flags).env("KUBECONFIG", file), "").exits(1)
+    };
+    let mut insecure = admin(&cluster);
+    let server = insecure["clusters"][0]["cluster"]["server"].take();
+    insecure["clusters"][0]["cluster"] =
+        json!({ "server": server, "insecure-skip-tls-verify": true });
+    let other = flag("certificate-authority", cluster.new_file(Authority::generate().pem()));
+    audit(&insecure, &[&other]).says("give the CA that did");
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let plain = format!("--server=http://{}", listener.local_addr().unwrap());
+    audit(&admin(&cluster), &[&plain, "--request-timeout=1"]);
+    let request = std::io::read_to_string(listener.accept().unwrap().0).unwrap().to_lowercase();
+    assert!(request.starts_with("get /") && !request.contains("authorization"));
+
+    let key = cluster.authority.key_pem();
+    for user in [json!({ "tokenFile": "hunter2" }), json!({ "client-key": key })] {
+        audit(&cluster.kubeconfig_json(cluster.port, user), &[]).says("[redacted]");
+    }
+    audit(&plugin(&cluster, json!({})).0, &[]).says("failed to give a credential");
+}
+
+#[test]
 fn an_x509_v1_client_certificate_is_accepted() {
     let cluster = Cluster::take();
     let folder = openssl(
@@ -146,9 +203,20 @@ fn a_plugin_runs_once_is_heard_and_is_told_what_kubectl_tells_it() {
 }
 
 #[test]
+fn a_plugin_whose_clock_is_behind_runs_once_too() {
+    let cluster = Cluster::take();
+    let token = &admin(&cluster)["users"][0]["user"]["token"];
+    let status = json!({ "token": token, "expirationTimestamp": "2001-01-01T00:00:00Z" });
+    let (kubeconfig, requests) = plugin(&cluster, status);
+    let file = flag("kubeconfig", cluster.new_file(kubeconfig.to_string()));
+    run(tools::product().args(["audit", &file]), "").exits(0);
+    assert_eq!(requests().len(), 1);
+}
+
+#[test]
 fn the_controllers_run_a_plugin_again_when_its_credential_has_expired() {
     let cluster = Cluster::take();
-    let soon = (chrono::Utc::now() + chrono::TimeDelta::seconds(3)).to_rfc3339();
+    let soon = (chrono::Utc::now() + chrono::TimeDelta::seconds(15)).to_rfc3339();
     let (kubeconfig, requests) = plugin(
         &cluster,
         json!({ "token": cluster.controller_token(), "expirationTimestamp": soon }),
@@ -174,7 +242,7 @@ fn what_cannot_work_is_told_its_cause_and_its_fix() {
     let user = |user| cluster.kubeconfig_json(cluster.port, user);
     audit(user(json!({ "token": "wrong" }))).says("HTTP 401").says("renew them");
     audit(user(json!({ "exec": { "command": "absent", "installHint": "Get it\nfrom the wiki" } })))
-        .says("Get it from the wiki");
+        .says("Get it | from the wiki");
     audit(user(json!({ "exec": { "command": "true", "interactiveMode": "Always" } })))
         .says("needs a terminal");
 

@@ -32,6 +32,12 @@ impl DateLabel {
     }
 }
 
+/// `since` is `None` when there is no tracking ConfigMap. Any valid date stands, past or future: the
+/// API server applies the same rule, which is why the two never fight.
+pub fn needs_tracking_date(since: Option<DateLabel>) -> bool {
+    !matches!(since, Some(DateLabel::On(_)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,5 +77,12 @@ mod tests {
             }
         }
         assert!(parsed > 1000);
+    }
+
+    #[test]
+    fn only_a_missing_or_unreadable_tracking_date_is_written() {
+        let needs = |value| needs_tracking_date(Some(DateLabel::read(value)));
+        assert!(needs_tracking_date(None) && needs(None) && needs(Some("2025-03-10T00:00:00Z")));
+        assert!(!needs(Some("1999-01-01")) && !needs(Some("2999-01-01")));
     }
 }

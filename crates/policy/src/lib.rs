@@ -11,7 +11,6 @@ pub mod health;
 pub mod namespace;
 mod reason;
 pub mod token;
-pub mod tracking;
 
 pub use facts::{Account, CaDigest, Claims, Listing, Name, Token, TokenSecret, Uid, username};
 pub use reason::Reason;

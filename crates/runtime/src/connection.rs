@@ -65,24 +65,28 @@ impl Source {
 
     fn connect(&self, origin: &Origin) -> Result<Connection, String> {
         let Chosen { context, namespace, mut cluster, mut user } = origin.choose(self)?;
-        let ca = cluster.take_file("certificate-authority")?;
-        let login = Login::take_from(&mut user, &cluster, ca.as_deref())?;
-        let fingerprint = crate::hash(&(&cluster.fields, &user.fields, &ca, &login.files));
-
         let url = cluster.text("server").and_then(|url| url.parse::<http::Uri>().ok());
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let url = url.ok_or("the cluster's server is no URL; write it as https://HOST:PORT")?;
+        // Like kubectl, this sends no credential in the clear.
+        if url.scheme_str() == Some("http") {
+            user.fields = json!({});
+        }
+        let ca = cluster.take_file("certificate-authority")?;
+        let login = Login::take_from(&mut user, &cluster, ca.as_deref())?;
+        let fingerprint = crate::hash(&(&cluster.fields, &user.fields, &ca, &login.files));
         let mut config = kube::Config::new(url);
         config.default_namespace = namespace;
         config.root_cert = ca.as_deref().map(kubeconfig::certificates).transpose()?;
-        config.accept_invalid_certs = cluster.fields["insecure-skip-tls-verify"] == true;
+        config.accept_invalid_certs =
+            cluster.fields["insecure-skip-tls-verify"] == true && ca.is_none();
         config.tls_server_name = cluster.text("tls-server-name").map(Into::into);
-        config.auth_info =
-            serde_json::from_value(json!(user.fields)).map_err(|_| kubeconfig::invalid(""))?;
-        config.auth_info.exec = None;
-        if self.impersonate.is_some() {
-            config.auth_info.impersonate = self.impersonate.clone();
-            config.auth_info.impersonate_groups = Some(self.impersonate_groups.clone());
+        (user.fields["exec"], user.fields["auth-provider"]) = Default::default();
+        let auth = &mut config.auth_info;
+        *auth = serde_json::from_value(user.fields).map_err(|_| kubeconfig::invalid(""))?;
+        auth.impersonate = self.impersonate.clone().or(auth.impersonate.take());
+        if !self.impersonate_groups.is_empty() {
+            auth.impersonate_groups = Some(self.impersonate_groups.clone());
         }
         Ok(Connection {
             config,
@@ -102,6 +106,10 @@ impl Connection {
         let url = &self.config.cluster_url;
         let host = url.host().unwrap_or_default();
         url.port().map_or(host.to_owned(), |port| format!("{host}:{port}"))
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.config.cluster_url.scheme_str() == Some("https")
     }
 
     /// The context's namespace, or nothing.

@@ -153,18 +153,22 @@ fn one_line(mut error: clap::Error) -> Usage {
             sa_controllers::NAME
         ));
     }
+    let is_command = |word: &_| word != "check" && Cli::command().find_subcommand(word).is_some();
+    let is_stock =
+        error.kind() == ErrorKind::UnknownArgument && !env::args_os().any(|it| is_command(&it));
     let unknown = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-    if let Some((_, fix)) = STOCK_FLAGS.iter().find(|(flag, _)| unknown.starts_with(flag))
-        && error.kind() == ErrorKind::UnknownArgument
-    {
-        return Usage(format!("{unknown} is kube-controller-manager's, and not taken here; {fix}"));
-    }
-    let help = match error.kind() {
-        ErrorKind::UnknownArgument if error.get(ContextKind::SuggestedArg).is_none() => {
+    let help = match STOCK_FLAGS.iter().find(|(flag, _)| unknown.starts_with(flag)) {
+        Some((_, fix)) if is_stock => {
+            return Usage(format!(
+                "{unknown} is kube-controller-manager's, and not taken here; {fix}"
+            ));
+        }
+        _ if is_stock && error.get(ContextKind::SuggestedArg).is_none() => {
             "if it is for kube-controller-manager's other controllers, leave it out; see --help"
         }
         _ => "see --help",
     };
+    error.remove(ContextKind::Suggested);
     error.remove(ContextKind::Usage);
     let text = error.to_string();
     let lines = text.trim_start_matches("error: ").lines().map(str::trim);

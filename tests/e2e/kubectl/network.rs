@@ -45,10 +45,10 @@ fn with_etc(cluster: &Cluster, files: &[(&str, &str)], variables: &[(&str, &str)
 fn a_proxy_url_takes_a_password_speaks_http_or_socks_and_has_no_exceptions() {
     let cluster = Cluster::take();
     let proxy = ForwardProxy::start(cluster.port, "user", "p@ss");
-    for scheme in ["http", "socks5"] {
+    for (scheme, password) in [("http", "p%40ss"), ("socks5", "p%40ss"), ("http", "p@ss")] {
         let (mut kubeconfig, before) = (by_name(&cluster, "127.0.0.1"), proxy.tunnels());
         kubeconfig["clusters"][0]["cluster"]["proxy-url"] =
-            format!("{scheme}://user:p%40ss@127.0.0.1:{}", proxy.port).into();
+            format!("{scheme}://user:{password}@127.0.0.1:{}", proxy.port).into();
         let file = cluster.new_file(kubeconfig.to_string());
         beside_kubectl(&cluster, |command| command.env("KUBECONFIG", &file).env("NO_PROXY", "*"))
             .exits(0);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use sa_cluster::{TrackingFacts, api};
-use sa_policy::tracking::{Verdict, decide};
+use sa_policy::date::needs_tracking_date;
 use sa_runtime::{Error, Key, Next, Object};
 
 use crate::{Action, Context, Descriptor, Reconciler, Rule, Setup, Worker};
@@ -43,7 +43,7 @@ impl Reconciler for Tracking {
     }
 
     fn is_due(&self, key: &Key) -> bool {
-        decide(self.0.caches.tracking.get(key).map(|cached| cached.facts.0)) != Verdict::Leave
+        needs_tracking_date(self.0.caches.tracking.get(key).map(|cached| cached.facts.0))
     }
 
     async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
@@ -61,7 +61,7 @@ impl Reconciler for Tracking {
             return writer.create(ACTION, &key, &uid, config_map).await.map(|()| Next::Done);
         };
         let live = Object::<TrackingFacts>::of(&stored);
-        if decide(Some(live.facts.0)) == Verdict::Repair {
+        if needs_tracking_date(Some(live.facts.0)) {
             stored.data.extend(today);
             writer.replace(ACTION, api::CONFIG_MAPS, &live, &stored).await?.or_retry()?;
         }

@@ -66,12 +66,16 @@ fn choose(server: &Uri, proxy_url: Option<&str>) -> Result<Option<Intercept>, &'
         let mut values = [name.to_uppercase(), name.into()].into_iter().flat_map(env::var);
         values.find(|value| !value.is_empty()).unwrap_or_default()
     };
-    let matcher = match proxy_url {
-        Some(url) => Matcher::builder().all(url),
-        None => Matcher::builder()
-            .all(variable(&format!("{}_proxy", server.scheme_str().unwrap_or_default())))
-            .no(exceptions(&variable("no_proxy"), server) + ",localhost,127.0.0.0/8,::1"),
+    let (url, no_proxy) = match proxy_url {
+        Some(url) => (url.into(), String::new()),
+        None => (
+            variable(&format!("{}_proxy", server.scheme_str().unwrap_or_default())),
+            exceptions(&variable("no_proxy"), server) + ",localhost,127.0.0.0/8,::1",
+        ),
     };
+    // For Go, a password goes on to the last `@`.
+    let url = url.replacen('@', "%40", url.matches('@').count().saturating_sub(1));
+    let matcher = Matcher::builder().all(url).no(no_proxy);
     let unreadable = |_| "its proxy is no URL; correct proxy-url or HTTPS_PROXY";
     Ok(matcher.build_strict().map_err(unreadable)?.intercept(server))
 }

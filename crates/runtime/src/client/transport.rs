@@ -135,10 +135,7 @@ fn service(
             .await
         }
     };
-    // The library's own messages can hold a credential.
-    let auth = config
-        .auth_layer()
-        .map_err(|_| "its auth-provider failed; run `kubectl version` with it")?;
+    let auth = config.auth_layer().map_err(|_| "its user is unusable; correct it")?;
     let headers = config
         .extra_headers_layer()
         .map_err(|_| "the identity to impersonate is not valid header text; correct it")?;

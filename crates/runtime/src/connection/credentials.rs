@@ -15,7 +15,7 @@ use kube::config::{ExecConfig, ExecInteractiveMode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::kubeconfig::{Entry, invalid};
+use super::kubeconfig::{Entry, invalid, without_blanks};
 
 /// After a 401, a plugin is run again, but no sooner than this after its last run.
 const SHORTEST_USE: TimeDelta = TimeDelta::seconds(5);
@@ -50,10 +50,13 @@ impl Credentials {
 
 impl Login {
     pub fn take_from(user: &mut Entry, cluster: &Entry, ca: Option<&[u8]>) -> Result<Self, String> {
-        let token = user.take_file("tokenFile")?.or(user.text("token").map(Into::into));
+        let from_oidc = user.fields["auth-provider"]["config"]["id-token"].as_str();
+        let inline = user.text("token").or(from_oidc).map(Vec::from);
+        let token = user.take_file("tokenFile")?.or(inline);
         let files = [token, user.take_file("client-certificate")?, user.take_file("client-key")?];
+        let exec = user.fields.get("exec").filter(|exec| !exec.is_null()).map(without_blanks);
         let exec: Option<ExecConfig> =
-            serde_json::from_value(user.fields["exec"].clone()).map_err(|_| invalid(""))?;
+            serde_json::from_value(json!(exec)).map_err(|_| invalid(""))?;
         let plugin = exec.filter(|_| files[0].is_none() && files[1].is_none()).map(|mut exec| {
             let in_folder = |path: String| {
                 if path.contains('/') { user.folder.join(path).display().to_string() } else { path }
@@ -85,12 +88,13 @@ impl Login {
         if token.is_some_and(|token| !token.iter().all(u8::is_ascii_graphic)) {
             return Err("its token has spaces or non-ASCII text; give the token alone".into());
         }
+        // A time that has already passed, as with a wrong clock, would run the plugin for each request.
         let expires = |status: &Value| status["expirationTimestamp"].as_str()?.parse().ok();
         let credentials = Credentials {
             token: token.map(|token| String::from_utf8_lossy(token).into()),
             identity: certificate.filter(|pem| !pem.is_empty()).zip(key.or(Some(Vec::new()))),
             issued: status.as_ref().map(|_| Utc::now()),
-            expire: status.as_ref().and_then(expires).into(),
+            expire: status.as_ref().and_then(expires).filter(|at| *at > Utc::now()).into(),
         };
         Ok(current.insert(credentials.into()).clone())
     }
@@ -118,13 +122,14 @@ fn run(exec: &ExecConfig, cluster: &Value) -> Result<Value, String> {
         .output()
         .map_err(|error| {
             let hint = exec.install_hint.as_deref().unwrap_or("install it, or correct its command");
-            let hint = Vec::from_iter(hint.split_whitespace()).join(" ");
+            let hint = Vec::from_iter(hint.trim().lines().map(str::trim)).join(" | ");
             format!("cannot run its credential plugin {program:?}: {error}; {hint}")
         })?;
     let reply: Value = serde_saphyr::from_slice(&output.stdout).unwrap_or_default();
-    match reply.get("status") {
-        Some(status) if output.status.success() => Ok(status.clone()),
-        _ => Err(format!(
+    let has = |field| reply["status"][field].as_str().is_some_and(|text| !text.is_empty());
+    match output.status.success() && (has("token") || has("clientCertificateData")) {
+        true => Ok(reply["status"].clone()),
+        false => Err(format!(
             "its credential plugin failed to give a credential ({}); run {program:?} to see why",
             output.status
         )),

@@ -48,7 +48,8 @@ impl Origin {
             // A list may name files that do not exist.
             let (found, missing): (Vec<_>, _) =
                 env::split_paths(&list).partition(|path| path.exists());
-            Self::Files("KUBECONFIG", if found.is_empty() { missing } else { found })
+            let is_needed = found.is_empty() && source.server.is_none();
+            Self::Files("KUBECONFIG", if is_needed { missing } else { found })
         } else if source.server.is_some() && !home.exists() {
             Self::Files("--server", Vec::new())
         } else if let Some((host, port)) = pod.filter(|_| source.prefers_pod || !home.exists()) {
@@ -72,16 +73,11 @@ impl Origin {
             };
             let in_file = |file: &Entry| {
                 let entries = file.fields[format!("{kind}s")].as_array()?;
-                let fields = entries.iter().find(|entry| entry["name"] == name)?[kind].as_object();
-                Some(Entry {
-                    fields: fields.cloned().unwrap_or_default().into(),
-                    folder: file.folder.clone(),
-                })
+                let entry = entries.iter().find(|entry| entry["name"] == name)?;
+                Some(Entry { fields: without_blanks(&entry[kind]), folder: file.folder.clone() })
             };
-            files
-                .iter()
-                .find_map(in_file)
-                .ok_or(format!("it defines no {kind} {name:?}; correct the name or add it"))
+            let found = files.iter().find_map(in_file);
+            found.ok_or(format!("it defines no {kind} {name:?}; correct the name or add it"))
         };
         let in_files = files.iter().find_map(|file| file.text("current-context"));
         let current = source.context.as_deref().or(in_files);
@@ -90,7 +86,8 @@ impl Origin {
         }
         let context = find("context", current)?;
         let mut cluster = find("cluster", source.cluster.as_deref().or(context.text("cluster")))?;
-        let mut user = find("user", source.user.as_deref().or(context.text("user")))?;
+        let user = find("user", source.user.as_deref().or(context.text("user")));
+        let mut user = if source.token.is_some() { user.or(find("user", None)) } else { user }?;
         if let Some(server) = &source.server {
             cluster.fields["server"] = json!(server);
         }
@@ -128,9 +125,10 @@ impl Entry {
                 .decode(String::from_iter(data.split_whitespace()))
                 .map_err(|_| format!("its {inline} is not base64; encode the file again"))?,
             (None, Some(path)) => file::read(&self.folder.join(path)).map_err(|error| {
-                format!(
-                    "cannot read its {field} {path:?}: {error}; check the path and its permissions"
-                )
+                // A token or a key is easily put where its path belongs.
+                let is_path = path.len() < 200 && (path.contains('/') || field != "tokenFile");
+                let path = if is_path { path } else { "[redacted]" };
+                format!("cannot read its {field} {path:?}: {error}; give a readable file's path")
             })?,
             (None, None) => return Ok(None),
         };
@@ -143,15 +141,24 @@ fn read(path: &Path) -> Result<Entry, String> {
     let bytes = std::fs::read(path).map_err(|error| {
         format!("cannot read it: {error}; give a readable kubeconfig with --kubeconfig")
     })?;
-    let options =
-        serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let options = serde_saphyr::options! {
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+    };
+    let first = serde_saphyr::read_with_options(&mut &*bytes, options).next();
     // The parser's own message quotes the file, credentials included.
-    let parsed = serde_saphyr::from_reader_with_options(&*bytes, options);
     let line =
         |error: serde_saphyr::Error| error.location().map(|at| format!(" (line {})", at.line()));
-    let fields: Value = parsed.map_err(|error| invalid(&line(error).unwrap_or_default()))?;
+    let first = first.transpose().map_err(|error| invalid(&line(error).unwrap_or_default()))?;
+    let fields: Value = first.unwrap_or_default();
     let folder = path.parent().unwrap_or(path).into();
     (fields.is_object() || fields.is_null()).then_some(Entry { fields, folder }).ok_or(invalid(""))
+}
+
+/// To kubectl, an empty string is no value.
+pub(super) fn without_blanks(mapping: &Value) -> Value {
+    let fields = mapping.as_object().cloned().into_iter().flatten();
+    Value::Object(fields.filter(|(_, value)| value != "").collect())
 }
 
 fn of_pod(host: &str, port: &str, source: &Source) -> Entry {

@@ -203,8 +203,10 @@ async fn verifies(
     ca: Option<&CaBundle>,
     settings: &Settings,
 ) -> Result<Finding, Error> {
-    let Some(ca) = ca else {
-        return Ok(Status::Skipped.because("no CA is published with these flags"));
+    let Some(ca) = ca.filter(|_| server.has_tls()) else {
+        return Ok(
+            Status::Skipped.because("no CA is published with these flags, or there is no TLS")
+        );
     };
     if server.is_verified_by(ca.certificates()).await? {
         return Ok(Status::Pass.because("the CA verifies the API server"));

@@ -1,7 +1,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, builder::NonEmptyStringValueParser};
 use sa_audit::scan::Scope;
 use sa_runtime::{Client, ClientOptions, Connection, Source};
 
@@ -37,7 +37,7 @@ pub struct ConnectionFlags {
     certificate_authority: Option<PathBuf>,
 
     /// Replaces the user's bearer token. Other users of this machine can see it.
-    #[arg(long, value_name = "TOKEN")]
+    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
     token: Option<String>,
 
     /// A user to impersonate.
