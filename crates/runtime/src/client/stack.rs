@@ -31,7 +31,9 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(65);
 /// The API server allows 100 streams on a connection. A request beyond those would wait inside the
 /// HTTP library, after its lease check, and so would a watch that must be reopened.
 const CALLS_AT_ONCE: usize = 90;
-pub const PAGE_SIZE: u32 = 250;
+/// Objects in a list's first page. Later ones are sized in bytes.
+pub const PAGE_SIZE: u32 = 100;
+const USUAL_PAGE: usize = 384 * 1024;
 /// A page that would be larger is asked for again, with fewer objects.
 const LARGEST_PAGE: usize = 4 * 1024 * 1024;
 /// etcd stores 1.5 MiB at most by default.
@@ -71,8 +73,8 @@ pub struct Stack {
     options: ClientOptions,
     calls: Semaphore,
     reconnects: Throttle,
-    /// How many objects fitted a page lately, by plural.
-    page_sizes: Mutex<HashMap<String, u32>>,
+    /// By plural: how many objects to ask for next, and how many bytes that list has had.
+    pages: Mutex<HashMap<String, (usize, usize)>>,
     /// The last `Date` header, and when it arrived.
     server_clock: Mutex<Option<(DateTime<Utc>, Instant)>>,
 }
@@ -96,7 +98,7 @@ impl Stack {
             options,
             calls: Semaphore::new(CALLS_AT_ONCE),
             reconnects: Throttle::new(RECONNECT_INTERVAL, 1),
-            page_sizes: Mutex::default(),
+            pages: Mutex::default(),
             server_clock: Mutex::default(),
         })
     }
@@ -166,9 +168,11 @@ impl Stack {
     /// kube holds a page in memory whole, and tenants choose how large their objects are.
     async fn page(&self, call: &Call) -> Result<Reply, Error> {
         let plural = call.summary.rsplit('/').next().unwrap_or_default();
-        let mut size = self.page_sizes.lock().get(plural).copied().unwrap_or(PAGE_SIZE);
+        let uri = call.request.uri().to_string();
+        let so_far = self.pages.lock().get(plural).copied().filter(|_| uri.contains("continue="));
+        let (mut size, read) = so_far.unwrap_or((PAGE_SIZE as usize, 0));
         loop {
-            let (mut call, uri) = (call.clone(), call.request.uri().to_string());
+            let mut call = call.clone();
             let uri = uri.replace(&format!("limit={PAGE_SIZE}"), &format!("limit={size}"));
             *call.request.uri_mut() = uri.parse().expect("only a number has changed");
             match self.exchange(&call, if size > 1 { LARGEST_PAGE } else { LARGEST_OBJECT }).await {
@@ -176,8 +180,12 @@ impl Stack {
                 Err(error) => return Err(error),
                 Ok(page) => {
                     let bytes = hyper::body::Body::size_hint(page.body()).lower() as usize;
-                    let next = if bytes < LARGEST_PAGE / 4 { size * 2 } else { size };
-                    self.page_sizes.lock().insert(plural.into(), next.min(PAGE_SIZE));
+                    // etcd counts the rest of a list for each page, so a long list gets larger ones.
+                    let growth = read / if self.options.patient { 8 } else { 128 };
+                    let next = size * (USUAL_PAGE + growth).min(LARGEST_PAGE / 2) / bytes.max(1);
+                    self.pages
+                        .lock()
+                        .insert(plural.into(), (next.clamp(1, size * 2), read + bytes));
                     return Ok(page);
                 }
             }
