@@ -42,13 +42,18 @@ impl Contender {
     ) -> impl FnOnce() -> Process + 'a {
         let identity = stock_identity(plane, port);
         let ours = Controller::flags(plane, port);
-        move || match self {
-            Self::Stock => {
-                stock::start(plane, &[&stock::RATE_LIMIT_LIFTED[..], &[&identity], flags].concat())
-            }
-            _ => Process::spawn(
-                tools::product().args(ours).arg("--metrics-bind-address=127.0.0.1:0").args(flags),
-            ),
+        move || {
+            let mut product = match (self, std::env::var_os("BASELINE")) {
+                (Self::Stock, None) => {
+                    return stock::start(
+                        plane,
+                        &[&stock::RATE_LIMIT_LIFTED[..], &[&identity], flags].concat(),
+                    );
+                }
+                (Self::Stock, Some(other_build)) => std::process::Command::new(other_build),
+                _ => tools::product(),
+            };
+            Process::spawn(product.args(ours).arg("--metrics-bind-address=127.0.0.1:0").args(flags))
         }
     }
 }
