@@ -4,8 +4,8 @@ use std::{convert::Infallible, sync::Arc};
 
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::{body::Incoming, server::conn::http2, service::service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 
@@ -50,16 +50,18 @@ impl<'a> Webhook<'a> {
         let (runtime, port) = (runtime.expect("a runtime"), free_port());
         let listener =
             runtime.block_on(TcpListener::bind(("127.0.0.1", port))).expect("a free port");
-        let (tls, served) =
-            (acceptor(&plane.authority.issue("webhook")).expect("a TLS identity"), state.clone());
+        let tls = acceptor(&plane.authority.issue("webhook")).expect("a TLS identity");
+        // Kubernetes 1.29 calls webhooks over HTTP/1.1 alone.
+        let mut config = rustls::ServerConfig::clone(tls.config());
+        config.alpn_protocols.clear();
+        let (tls, served) = (tokio_rustls::TlsAcceptor::from(Arc::new(config)), state.clone());
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (tls, state) = (tls.clone(), served.clone());
                 tokio::spawn(async move {
                     let stream = TokioIo::new(tls.accept(stream).await?);
                     let service = service_fn(move |request| state.clone().review(request));
-                    let served =
-                        http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service);
+                    let served = http1::Builder::new().serve_connection(stream, service);
                     served.await.map_err(Failure::from)
                 });
             }
