@@ -7,8 +7,8 @@ signingKey:
 rootCA:
   hostPath: /etc/kubernetes/pki/ca.crt
 
-# Each replica needs a control-plane node to itself. If you have several, set this to 2.
-replicaCount: 1
+# One Pod on each control-plane node, which stays through a drain, as kube-controller-manager does.
+kind: DaemonSet
 
 # kube-proxy and the CNI need kube-root-ca.crt to start, so this Pod cannot need them.
 hostNetwork: true
@@ -16,15 +16,12 @@ apiServer:
   useNodeIP: true
   port: 6443
 metrics:
-  port: 10267
+  port: 10357
 
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
 tolerations:
-  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-  - {key: node.kubernetes.io/not-ready, operator: Exists}
-  - {key: node.kubernetes.io/network-unavailable, operator: Exists}
-  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+  - {operator: Exists}
 
 # sa.key is readable by root alone. Owning it is enough, so every capability stays dropped.
 podSecurityContext:

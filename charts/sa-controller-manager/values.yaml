@@ -75,6 +75,9 @@ fullnameOverride: ""
 namespaceOverride: ""
 commonLabels: {}
 
+# Or DaemonSet, which runs one Pod on each node that nodeSelector matches, and is not drained.
+kind: Deployment
+# For a Deployment.
 replicaCount: 2
 
 serviceAccount:
@@ -102,7 +105,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# Enough for about 15,000 tokens; docs/performance.md has the sizing rule. There is no memory
+# Enough for about 11,000 tokens; docs/performance.md has the sizing rule. There is no memory
 # limit, since being killed at one would stop every namespace from getting its account.
 resources:
   requests:
@@ -115,10 +118,10 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
-# Defaults to a soft spread across nodes.
+# For a Deployment. Defaults to a soft spread across nodes.
 topologySpreadConstraints: []
 
-# Created only with more than one replica.
+# Created only for a Deployment with more than one replica.
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1

@@ -89,11 +89,7 @@ fn the_kubeadm_values_depend_on_nothing_that_the_controllers_create() {
         pod["containers"][0]["env"][0]["valueFrom"]["fieldRef"]["fieldPath"],
         "status.hostIP"
     );
-    for taint in ["node-role.kubernetes.io/control-plane", "node.kubernetes.io/not-ready"] {
-        assert!(
-            items(&pod["tolerations"]).contains(&json!({ "key": taint, "operator": "Exists" }))
-        );
-    }
+    assert_eq!(pod["tolerations"], json!([{ "operator": "Exists" }]));
 
     assert!(
         cluster.api.get(ACCOUNTS, "kube-system", "default").is_none()
@@ -181,7 +177,7 @@ fn rbac_grants_exactly_what_the_enabled_controllers_need() {
 
 #[test]
 fn wrong_values_fail_the_install_and_name_the_choices() {
-    let cases: [(&[&str], &str); 10] = [
+    let cases: [(&[&str], &str); 11] = [
         (&[], "values-kubeadm.yaml"),
         (&[FROM_SECRET, "--set=signingKey.hostPath=/sa.key"], "exactly one source"),
         (&["--set=signingKey.hostPath=/sa.key"], "rootCA.existingSecret"),
@@ -194,6 +190,10 @@ fn wrong_values_fail_the_install_and_name_the_choices() {
         (&[FROM_SECRET, "--set=replicas=3"], "replicas"),
         (&[FROM_SECRET, "--set=leaderElection.leaseName=kube-controller-manager"], "leaseName"),
         (&[FROM_SECRET, "--set=leaderElection.enabled=false"], "several replicas"),
+        (
+            &[FROM_SECRET, "--set=leaderElection.enabled=false,replicaCount=1,kind=DaemonSet"],
+            "several replicas",
+        ),
         (&[FROM_SECRET, "--set=legacyTokenCleanUpPeriod=365d"], "legacyTokenCleanUpPeriod"),
     ];
     for (arguments, explanation) in cases {

@@ -189,3 +189,14 @@ fn a_trusted_key_is_not_dropped_on_one_reply() {
     ns.working_token("after", "default");
     assert_eq!(controller.metric(UNTRUSTED), 0.);
 }
+
+#[test]
+fn it_is_not_ready_until_it_has_a_trusted_key() {
+    let cluster = Cluster::take();
+    let file = cluster.new_file(&SigningKey::p256().private);
+    let controller = cluster.controller(&[&flag("service-account-private-key-file", &file)]);
+    wait::until("the verdict on the key", || controller.get("/readyz").1.contains("KeyUntrusted"));
+    assert_eq!(controller.get("/readyz").0, 500);
+    std::fs::write(file, &cluster.key.private).unwrap();
+    wait::until("readiness", || controller.get("/readyz").0 == 200);
+}

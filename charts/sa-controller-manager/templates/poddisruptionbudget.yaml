@@ -1,5 +1,5 @@
 {{- $budget := .Values.podDisruptionBudget -}}
-{{- if and $budget.enabled (gt (int .Values.replicaCount) 1) -}}
+{{- if and $budget.enabled (ne (toString .Values.kind) "DaemonSet") (gt (int .Values.replicaCount) 1) -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -57,8 +57,8 @@ spec:
           for: 5m
           labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
-            summary: The {{`{{ $labels.file }}`}} file is unusable. The last good one is in use, but a restart would fail.
-            runbook: The "cannot reload" log line names the file and the fault. Repair it before restarting anything.
+            summary: The {{`{{ $labels.file }}`}} file cannot be reloaded. The last good one is in use.
+            runbook: The "cannot reload" log line names the file, the fault and the fix. Restart nothing unless it says so, since a start fails on an unusable file.
         {{- if $on.token }}
         - alert: SAControllerManagerDeadTokens
           expr: |-

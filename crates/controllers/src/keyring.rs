@@ -58,6 +58,7 @@ pub(crate) struct Keyring {
     source: Option<KeySource>,
     signed_since_review: AtomicBool,
     has_had_answer: AtomicBool,
+    has_been_ready: AtomicBool,
     failed: Notify,
 }
 
@@ -68,7 +69,19 @@ impl Keyring {
             state: watch::Sender::new(SigningState::Unchecked),
             signed_since_review: AtomicBool::new(false),
             has_had_answer: AtomicBool::new(false),
+            has_been_ready: AtomicBool::new(false),
             failed: Notify::new(),
+        }
+    }
+
+    /// Fails until a key can sign, so that a rollout with a wrong one stops at its first Pod.
+    pub fn readiness(&self) -> Result<(), String> {
+        match *self.state.borrow() {
+            _ if self.source.is_none() || self.has_been_ready.load(Ordering::Relaxed) => Ok(()),
+            SigningState::Held(reason) => {
+                Err(format!("{reason}; the log has the cause and the fix"))
+            }
+            _ => Err("the API server has not said yet whether it trusts the key".into()),
         }
     }
 
@@ -93,6 +106,7 @@ impl Keyring {
                 if let Err(error) = &current {
                     tracing::error!(reason = %Reason::SignerUnavailable, err = %error, "token Secrets must wait");
                 }
+                self.has_been_ready.fetch_or(state.key_id().is_some(), Ordering::Relaxed);
                 self.state.send_replace(state);
                 on_change();
             }

@@ -58,6 +58,8 @@ impl Manager {
         for cache in self.0.context.caches.in_use() {
             checks.add(cache.name(), move || cache.readiness());
         }
+        let context = self.0.context.clone();
+        checks.add("signing-key", move || context.keyring.readiness());
     }
 
     /// A list of at most one object, which the enabled controllers are allowed.

@@ -5,6 +5,7 @@ mod commands;
 mod flags;
 mod inputs;
 mod logging;
+mod mount;
 mod outcome;
 mod output;
 mod reload;

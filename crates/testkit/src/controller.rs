@@ -71,7 +71,8 @@ impl Controller {
     pub fn ready(mut self) -> Self {
         wait::until("the controller to be ready", || {
             assert!(!self.process.has_exited(), "the controller exited");
-            self.get("/readyz").0 == 200
+            // Some tests start it with a key that cannot sign.
+            self.get("/readyz?exclude=signing-key").0 == 200
         });
         self
     }

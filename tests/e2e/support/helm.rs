@@ -29,7 +29,7 @@ impl<'a> Helm<'a> {
         run(helm.args(arguments).arg("--namespace=kube-system"), "")
     }
 
-    /// Installs or upgrades the release, and returns its Deployment's Pod spec.
+    /// Installs or upgrades the release, and returns its Pod spec.
     #[track_caller]
     pub fn deploy(&self, arguments: &[&str]) -> Value {
         self.run(&[&["upgrade", "--install", "--reset-values", ACCOUNT, "."], arguments].concat())
@@ -37,7 +37,9 @@ impl<'a> Helm<'a> {
         wait::until("RBAC to take effect", || {
             self.cluster.allows(&json!({ "verb": "list", "resource": "serviceaccounts" }))
         });
-        self.cluster.api.get(DEPLOYMENTS, "kube-system", ACCOUNT).unwrap()["spec"]["template"]["spec"].take()
+        let get = |kind| self.cluster.api.get(kind, "kube-system", ACCOUNT);
+        let workload = get(DEPLOYMENTS).or_else(|| get(Kind("apps/v1", "daemonsets")));
+        workload.unwrap()["spec"]["template"]["spec"].take()
     }
 
     /// The spec of the Pod that `helm test` would run.

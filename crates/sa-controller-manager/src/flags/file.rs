@@ -1,22 +1,32 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use sa_runtime::file;
+
+use crate::mount;
 
 /// A file, and the flag that named it, which every error about it repeats.
 #[derive(Clone)]
 pub struct FlagFile {
     flag: &'static str,
     pub path: PathBuf,
+    mounted_from: Option<String>,
 }
 
 impl FlagFile {
     pub fn new(flag: &'static str, path: &Path) -> Self {
-        Self { flag, path: path.into() }
+        Self { flag, path: path.into(), mounted_from: mount::source(path) }
     }
 
     pub fn read(&self) -> Result<Vec<u8>> {
-        let Self { flag, path } = self;
+        let Self { flag, path, mounted_from } = self;
+        if mounted_from.is_some()
+            && mount::source(path).is_some_and(|now| Some(now) != *mounted_from)
+        {
+            bail!(
+                "{flag} {path:?}: it was replaced on the node, and this mount still shows the old file; restart the Pod"
+            );
+        }
         file::read(path).map_err(|error| {
             anyhow!("{flag} {path:?}: cannot read it: {error}; check the path and its permissions")
         })

@@ -102,7 +102,7 @@ fn command_line(pod: Workload) -> Vec<String> {
 
 fn runs(command_line: &[String], controller: &Descriptor) -> bool {
     let values = |flag| values(command_line, flag).join(",");
-    // Newer releases appear to start this one whenever they have a key, whatever the list says.
+    // Releases after 1.34 start this one whenever they have a key, whatever the list says.
     if controller.name == TOKENS.name {
         return !values("--service-account-private-key-file").is_empty();
     }

@@ -1,13 +1,18 @@
-{{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElection.enabled) (not .Values.dryRun) }}
-{{- fail "several replicas need leaderElection.enabled; turn it on, or set replicaCount to 1" }}
+{{- $onEachNode := eq (toString .Values.kind) "DaemonSet" -}}
+{{- if and (or $onEachNode (gt (int .Values.replicaCount) 1)) (not .Values.leaderElection.enabled) (not .Values.dryRun) }}
+{{- fail "several replicas need leaderElection.enabled; turn it on, or set kind to Deployment and replicaCount to 1" }}
 {{- end -}}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ ternary "DaemonSet" "Deployment" $onEachNode }}
 metadata:
   {{- include "sacm.metadata" (list .) | nindent 2 }}
 spec:
+  {{- if $onEachNode }}
+  updateStrategy:
+  {{- else }}
   replicas: {{ .Values.replicaCount }}
   strategy:
+  {{- end }}
     type: RollingUpdate
     rollingUpdate:
       {{- if or .Values.hostNetwork (not .Values.leaderElection.enabled) }}
@@ -31,6 +36,7 @@ spec:
       {{- end }}
     spec:
       {{- include "sacm.podSpec" . | nindent 6 }}
+      {{- if not $onEachNode }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -42,6 +48,7 @@ spec:
             matchLabels:
               {{- include "sacm.selectorLabels" . | nindent 14 }}
         {{- end }}
+      {{- end }}
       containers:
         - name: controller
           args:
