@@ -11,7 +11,7 @@ TEST_THREADS ?= 4
 SKIP ?= $(if $(filter 0,$(shell id -u)),,as_root)
 KUBERNETES_VERSIONS := 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 
-.PHONY: help build demo dev test test-matrix soak bench lint static image dist
+.PHONY: help build demo dev test test-cluster test-matrix soak bench lint static image dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -28,6 +28,10 @@ dev: build ## Leave that control plane running, and print its KUBECONFIG
 test: build ## Run the unit and end-to-end tests
 	$(if $(SKIP),@echo "Leaving out the tests whose names contain: $(SKIP)")
 	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS) $(SKIP:%=--skip %)
+
+test-cluster: ## Run the chart on kubeadm clusters whose nodes are Docker containers
+	images=$$(scripts/cluster-images.sh) && CLUSTER_IMAGES=$$images cargo test --locked --package e2e \
+		--features cluster --test cluster -- --test-threads=1 --nocapture $(ONLY)
 
 # Kubernetes has no external signing before 1.32.
 test-matrix: ## Run the tests on Kubernetes 1.29 to 1.34
@@ -46,8 +50,8 @@ bench: static ## Compare with the real kube-controller-manager (20 to 40 minutes
 
 lint: ## Check formatting, Rust, shell scripts and dependencies
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck .ci/run scripts/*.sh
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
+	shellcheck .ci/run scripts/*.sh tests/cluster/node/*.sh
 	cargo deny --locked check bans licenses sources
 
 static: ## Build the static release binary (Linux)

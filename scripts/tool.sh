@@ -17,7 +17,7 @@ die() {
 }
 
 case $name in
-  kube-apiserver | kube-controller-manager) package=kubernetes-server version=${KUBERNETES_VERSION:-$pinned_kubernetes} ;;
+  kube-apiserver | kube-controller-manager | kubeadm) package=kubernetes-server version=${KUBERNETES_VERSION:-$pinned_kubernetes} ;;
   kubectl) package=kubernetes-client version=$pinned_kubernetes ;;
   etcd) package=etcd version=3.4.16 ;;
   helm) package=kubernetes-helm version=4.2.0 ;;
@@ -69,6 +69,7 @@ from_publisher() {
       read -r sum url < <(grep -- "-$os-$arch.tar.gz$" "$archives") || die "no envtest archive for $os/$arch"
       download "$url" 512 "$sum"
       ;;
+    kubeadm) die "the cluster test needs micromamba, mamba or conda on PATH" ;;
     kube-controller-manager)
       url=https://dl.k8s.io/release/v$version/bin/$os/$arch/$name
       download_listed "$url" "$url.sha256"
