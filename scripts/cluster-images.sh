@@ -66,7 +66,8 @@ product() {
   if [[ ! -e $cache/$released/image.tar ]]; then
     mkdir -p "$cache/$released"
     git -C "$root" archive "$released" | tar -xm -C "$cache/$released"
-    CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target} product "$cache/$released" released "$cache/$released/image.tar"
+    # In a shared target folder, cargo could take its crates for ours.
+    CARGO_TARGET_DIR=$work/target product "$cache/$released" released "$cache/$released/image.tar"
   fi
   ln -f "$cache/$released/image.tar" "$images/released.tar"
   cp -rT "$cache/$released/charts" "$images/released-charts"
