@@ -11,7 +11,7 @@ TEST_THREADS ?= 4
 SKIP ?= $(if $(filter 0,$(shell id -u)),,as_root)
 KUBERNETES_VERSIONS := 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 
-.PHONY: help build demo dev test test-cluster test-matrix soak bench lint static image dist
+.PHONY: help build demo dev test test-long test-cluster test-matrix soak bench lint static image dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -28,6 +28,9 @@ dev: build ## Leave that control plane running, and print its KUBECONFIG
 test: build ## Run the unit and end-to-end tests
 	$(if $(SKIP),@echo "Leaving out the tests whose names contain: $(SKIP)")
 	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS) $(SKIP:%=--skip %)
+
+test-long: build ## Watch a real 10-minute token be renewed and expire
+	cargo test --locked --workspace --test e2e -- --ignored
 
 test-cluster: ## Run the chart on kubeadm clusters whose nodes are Docker containers
 	images=$$(scripts/cluster-images.sh) && CLUSTER_IMAGES=$$images cargo test --locked --package e2e \

@@ -40,6 +40,12 @@ rules:
     - get
     - update
   - apiGroups:
+    - ""
+    resources:
+    - serviceaccounts/token
+    verbs:
+    - create
+  - apiGroups:
     - authentication.k8s.io
     resources:
     - tokenreviews

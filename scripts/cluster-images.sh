@@ -72,5 +72,6 @@ product() {
   ln -f "$cache/$released/image.tar" "$images/released.tar"
   cp -rT "$cache/$released/charts" "$images/released-charts"
   product "$root" "$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml")" "$images/current.tar"
+  cp "${CARGO_TARGET_DIR:-$root/target}/$(uname -m)-unknown-linux-gnu/release/$name" "$images"
 } >&2
 echo "$images"

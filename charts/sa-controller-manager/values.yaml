@@ -24,6 +24,16 @@ controllers:
   legacyTokenTracking: true
   legacyTokenCleaner: true
   rootCAPublisher: true
+  # These two act only on annotated Secrets, and need no key. See values-managed.yaml.
+  tokenRenewal: true
+  tokenExpiry: true
+
+# Warn of, or Deny, new token Secrets that have neither a lifetime nor an expiry date.
+# Needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: false
+  action: Warn
+  excludedNamespaces: []
 
 # Log and count what would be done, with read-only RBAC and no key. See values-observe.yaml.
 dryRun: false

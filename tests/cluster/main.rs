@@ -7,6 +7,7 @@
 
 mod cluster;
 mod lone_node;
+mod managed;
 mod manual;
 mod node;
 mod traffic;

@@ -1,3 +1,7 @@
+mod callers;
+mod privilege;
+mod report;
+
 use crate::support::*;
 
 fn audit(cluster: &Cluster, ns: &Namespace<'_>, flags: &[&str]) -> Run {
@@ -89,7 +93,7 @@ fn for_every_kind_of_token_it_agrees_with_the_api_server_and_stamps_none() {
                 && item["authenticatesAs"] == json!(identity)
         });
     }
-    assert_eq!(found.json()["items"][0]["authenticates"], false);
+    assert_eq!(found.json()["items"][0]["authenticates"], true);
     assert_eq!(found.item("valid")["keyID"], key_id(&ns.token("valid")));
 }
 
@@ -180,8 +184,7 @@ fn it_follows_kubectls_habits_and_gates_on_what_it_is_told_to() {
     controller.stop();
     track_since(&cluster.api, &days_ago(1000));
 
-    let table =
-        audit(&cluster, &ns, &[]).exits(0).says("Nothing needs attention").says("--rules=stock");
+    let table = audit(&cluster, &ns, &[]).exits(0).says("2 permanent").says("--rules=stock");
     assert!(
         table.stdout.starts_with("NAME ")
             && table.stderr.contains(&format!("in namespace {}", ns.name))
@@ -202,16 +205,9 @@ fn it_follows_kubectls_habits_and_gates_on_what_it_is_told_to() {
     audit(&cluster, &ns, &["absent"]).exits(1).says("no token Secret");
     audit(&cluster, &ns, &["-l", "a=b&limit=1"]).exits(1).says("HTTP 400");
     assert_eq!(cluster.cli(&["audit", "-o=json"]).exits(0).json()["items"], json!([]));
-    assert!(
-        cluster
-            .cli(&["audit", "-A"])
-            .says("reissue --dead -A")
-            .stdout
-            .lines()
-            .nth(1)
-            .unwrap()
-            .starts_with(&other.name)
-    );
+    cluster.cli(&["audit", "-A"]).says(&format!("kubectl delete secret -n {} junk", other.name));
+    assert_eq!(cluster.cli(&["audit", "-A", "--only=dead", "-o=name"]).stdout, "secret/junk\n");
+    cluster.cli(&["audit", "-A", "--fail-on=dead", "-o=name"]).exits(3).says("Add --only");
 
     let item = audit(&cluster, &ns, &["-o=json"]).item("auto");
     assert_eq!(
@@ -267,7 +263,10 @@ fn a_scan_without_a_permission_says_what_it_could_not_know() {
         .item("s");
     assert_eq!([&item["authenticates"], &item["protectedBy"]], [&json!(true), &Value::Null]);
     let row = audit(&cluster, &ns, &[with_accounts[0], with_accounts[1], "--no-headers"]).stdout;
-    assert_eq!(Vec::from_iter(row.split_whitespace().skip(5)), ["-", "?", "?"]);
+    assert_eq!(
+        Vec::from_iter(row.split_whitespace().skip(2)),
+        ["unknown", "works", "unknown", "not-seen", "unknown"]
+    );
     assert_eq!(item["unknownDates"], json!(["invalidatesOn", "deletesOn"]));
     audit(&cluster, &ns, &["--as=nobody"]).exits(1).says("cannot list resource \"secrets\"");
 }

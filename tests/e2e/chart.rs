@@ -3,7 +3,6 @@ use std::{collections::BTreeSet, process::Command};
 use crate::support::{helm::*, *};
 
 const FROM_SECRET: &str = "--set=signingKey.existingSecret=keys";
-const CLUSTER_ROLES: Kind = Kind("rbac.authorization.k8s.io/v1", "clusterroles");
 
 fn fills_a_token(cluster: &Cluster, pod: &Value) {
     let mut container = Container::of(cluster, pod);
@@ -107,9 +106,7 @@ fn the_kubeadm_values_depend_on_nothing_that_the_controllers_create() {
 fn grants(cluster: &Cluster) -> Vec<String> {
     let ours = "labelSelector=app.kubernetes.io%2Fname%3Dsa-controller-manager";
     let mut grants = Vec::new();
-    for role in [CLUSTER_ROLES, Kind(CLUSTER_ROLES.0, "roles")]
-        .into_iter()
-        .flat_map(|kind| cluster.api.list(kind, "", ours))
+    for role in [CLUSTER_ROLES, ROLES].into_iter().flat_map(|kind| cluster.api.list(kind, "", ours))
     {
         for rule in items(&role["rules"]) {
             let parts = [
@@ -142,7 +139,15 @@ fn rbac_grants_exactly_what_the_enabled_controllers_need() {
     let cluster = Cluster::bare();
     let (helm, keys) = (
         Helm::new(&cluster),
-        ["serviceAccount", "token", "legacyTokenTracking", "legacyTokenCleaner", "rootCAPublisher"],
+        [
+            "serviceAccount",
+            "token",
+            "legacyTokenTracking",
+            "legacyTokenCleaner",
+            "rootCAPublisher",
+            "tokenRenewal",
+            "tokenExpiry",
+        ],
     );
     let only = |on: &str| {
         format!("--set={}", keys.map(|key| format!("controllers.{key}={}", key == on)).join(","))
@@ -194,7 +199,7 @@ fn wrong_values_fail_the_install_and_name_the_choices() {
             &[FROM_SECRET, "--set=leaderElection.enabled=false,replicaCount=1,kind=DaemonSet"],
             "several replicas",
         ),
-        (&[FROM_SECRET, "--set=legacyTokenCleanUpPeriod=365d"], "legacyTokenCleanUpPeriod"),
+        (&[FROM_SECRET, "--set=legacyTokenCleanUpPeriod=1y"], "legacyTokenCleanUpPeriod"),
     ];
     for (arguments, explanation) in cases {
         run(tools::tool("helm").arg("template").arg(tools::chart()).args(arguments), "")
@@ -250,5 +255,42 @@ fn the_notes_and_the_manual_switch_off_the_controllers_that_the_program_names() 
         for (_, list) in lists {
             assert_eq!(names(list.trim_end_matches('"'), ",-"), upstream);
         }
+    }
+}
+
+#[test]
+fn the_admission_policy_warns_of_or_denies_only_tokens_that_would_never_expire() {
+    let cluster = Cluster::bare();
+    let (helm, ns) = (Helm::new(&cluster), cluster.namespace());
+    let managed = "--values=values-managed.yaml";
+    if tools::kubernetes_minor() < 30 {
+        helm.run(&["install", ACCOUNT, ".", managed, "--set=admissionPolicy.enabled=true"])
+            .exits(1)
+            .says("1.30");
+        return;
+    }
+    let attempt = |namespace: &str, secret: &Value| {
+        let reply = cluster
+            .api
+            .send("POST", &(SECRETS.path(namespace, "") + "?dryRun=All"), secret)
+            .unwrap();
+        let mut warnings = reply.headers().get_all("warning").iter();
+        (
+            reply.status().as_u16(),
+            warnings.any(|it| it.to_str().unwrap().contains("would never expire")),
+        )
+    };
+    let plain = token_secret("s", "default");
+    for (action, expected) in [("Warn", (201, true)), ("Deny", (422, false))] {
+        let values = format!(
+            "--set=admissionPolicy.enabled=true,admissionPolicy.action={action},admissionPolicy.excludedNamespaces={{default}}"
+        );
+        helm.deploy(&[managed, &values]);
+        wait::until("the policy to take effect", || attempt(&ns.name, &plain) == expected);
+        let dated = merged(plain.clone(), annotated(json!({ EXPIRES: "2099-01-01" })));
+        for secret in [renewing(plain.clone(), "24h"), dated, named("opaque")] {
+            assert_eq!(attempt(&ns.name, &secret), (201, false));
+        }
+        assert_eq!(attempt("default", &plain), (201, false));
     }
 }

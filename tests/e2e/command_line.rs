@@ -11,7 +11,7 @@ fn assert_refused(run: Run, code: i32, texts: &[&str]) {
 #[test]
 fn a_bad_flag_gets_one_line_that_names_it() {
     let cases = [
-        ("--legacy-service-account-token-clean-up-period=365d", "no unit for days"),
+        ("--legacy-service-account-token-clean-up-period=1y", "such as 90s, 1h30m or 30d"),
         ("--legacy-service-account-token-clean-up-period=0", "greater than zero"),
         ("--missing-service-account-grace-period=-1h", "negative"),
         ("--leader-elect=maybe", "true or false"),

@@ -15,9 +15,7 @@ fn play(cluster: &Cluster, seed: u64) -> Vec<Value> {
     let settle =
         || wait::until("the namespace to settle", || unsettled(cluster, &ns.name, false).is_none());
     settle();
-    // The stock cleaner runs once a day, so it is compared by the audit's tests instead.
-    let steps =
-        operations(seed, 40).into_iter().filter(|step| !matches!(step, Operation::Abandon(_)));
+    let steps = operations(seed, 50).into_iter().filter(|step| step.is_for_stock());
     let step = |step: Operation| {
         let deleted = match step {
             Operation::DeleteSecret(secret) => cluster.api.get(SECRETS, &ns.name, secret),

@@ -1,90 +1,4 @@
-use std::collections::BTreeSet;
-
-use sa_testkit::{
-    controller::http_get,
-    process::{Process, free_port},
-};
-
-use crate::support::{helm::*, *};
-
-struct Prometheus {
-    port: u16,
-    _process: Process,
-}
-
-impl Prometheus {
-    /// Scrapes `controller` with the labels that the ServiceMonitor would give it. The alerts'
-    /// holds are taken out, since a test cannot wait minutes.
-    fn start(cluster: &Cluster, controller: &Controller, mut rules: Value) -> Self {
-        for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
-            assert!(
-                rule["labels"]["severity"].is_string()
-                    && rule["annotations"]["runbook"].is_string(),
-                "{rule}"
-            );
-            rule["for"] = "0s".into();
-        }
-        let target = json!({ "targets": [format!("127.0.0.1:{}", controller.port)], "labels": { "namespace": "kube-system" } });
-        let config = json!({
-            "global": { "scrape_interval": "500ms", "evaluation_interval": "500ms" },
-            "rule_files": [cluster.new_file(rules.to_string())],
-            "scrape_configs": [{ "job_name": ACCOUNT, "static_configs": [target] }],
-        });
-        let port = free_port();
-        let flags = [
-            flag("config.file", cluster.new_file(config.to_string())),
-            flag("storage.tsdb.path", cluster.path(format!("prometheus-{port}"))),
-            format!("--web.listen-address=127.0.0.1:{port}"),
-        ];
-        Self { port, _process: Process::spawn(tools::tool("prometheus").args(flags)) }
-    }
-
-    fn api(&self, path: &str) -> Value {
-        serde_json::from_str(&http_get(self.port, &format!("/api/v1/{path}")).1).unwrap_or_default()
-    }
-
-    fn query(&self, expression: &str) -> Vec<Value> {
-        let escaped = String::from_iter(expression.bytes().map(|byte| format!("%{byte:02x}")));
-        items(&self.api(&format!("query?query={escaped}"))["data"]["result"]).to_vec()
-    }
-
-    #[track_caller]
-    fn wait_for_series(&self, expression: &str) {
-        wait::until(expression, || !self.query(expression).is_empty());
-    }
-
-    #[track_caller]
-    fn wait_until_firing(&self, expected: &[&str]) {
-        wait::until(&format!("exactly {expected:?} to fire"), || {
-            let alerts = self.query("ALERTS");
-            assert!(alerts.iter().all(|alert| alert["metric"]["namespace"] == "kube-system"));
-            let firing = alerts.iter().map(|alert| {
-                text(&alert["metric"]["alertname"]).trim_start_matches("SAControllerManager")
-            });
-            BTreeSet::from_iter(firing) == BTreeSet::from_iter(expected.iter().copied())
-        });
-    }
-
-    /// Every alert must evaluate, and every series that it selects must exist.
-    fn assert_rules_are_grounded(&self) {
-        let rules = wait::until_some("every rule to be evaluated", || {
-            let rules = items(&self.api("rules")["data"]["groups"][0]["rules"]).to_vec();
-            (!rules.is_empty() && rules.iter().all(|rule| rule["health"] == "ok")).then_some(rules)
-        });
-        for rule in &rules {
-            let selectors =
-                text(&rule["query"]).split_inclusive('}').filter_map(|part| part.split_once('{'));
-            for (before, labels) in selectors {
-                let name = before.rsplit(['(', ' ']).next().unwrap();
-                // The health label has a value only while some token is in that state.
-                let labels = String::from_iter(
-                    labels.split_inclusive(',').filter(|label| !label.starts_with("health=")),
-                );
-                self.wait_for_series(&format!("{name}{{{labels}"));
-            }
-        }
-    }
-}
+use crate::support::{helm::*, prometheus::Prometheus, *};
 
 fn rules(cluster: &Cluster) -> Value {
     cluster.api.get(RULES, "kube-system", ACCOUNT).unwrap()["spec"].take()
@@ -224,4 +138,53 @@ fn metrics_have_upstreams_names_name_no_object_and_are_all_documented() {
         controller.get("/healthz?verbose").1,
         "[+]ping ok\n[+]leaderElection ok\nhealthz check passed\n"
     );
+}
+
+#[test]
+fn the_managed_values_renew_a_token_that_prometheus_scrapes_with_and_alert_in_good_time() {
+    let cluster = Cluster::bare();
+    create_monitoring_kinds(&cluster);
+    let (_stock, ns) = (stock::start(&cluster, &[]), cluster.namespace());
+    cluster.api.wait_for(CONFIG_MAPS, "kube-system", ROOT_CA, |_| true);
+    let helm = Helm::new(&cluster);
+    let pod = helm.deploy(&["--values=values-managed.yaml", "--set=prometheusRule.enabled=true"]);
+    for (verb, resource) in [("delete", "secrets"), ("update", "serviceaccounts"), ("list", "pods")]
+    {
+        assert!(!cluster.allows(&json!({ "verb": verb, "resource": resource })));
+    }
+    let mut container = Container::of(&cluster, &pod);
+    let controller = container.start().leading();
+    let checks = run(&mut Container::of(&cluster, &helm.test_pod()).command, "").exits(0).stdout;
+    assert!(!checks.contains("warn"), "{checks}");
+
+    ns.account("prometheus", &[]);
+    let reader = binding(
+        "scraper",
+        "ClusterRole/system:monitoring",
+        account_subject(&ns.name, "prometheus"),
+    );
+    cluster.api.create(CLUSTER_ROLE_BINDINGS, "", &reader);
+    ns.filled("permanent", "prometheus");
+    ns.create(SECRETS, renewing(token_secret("s", "prometheus"), "1h"));
+    let token = ns.renewed("s", "");
+    let scraper = Prometheus::scraping_api_server(&cluster, &cluster.new_file(&token));
+    scraper.wait_for_series("apiserver_request_total");
+
+    let prometheus = Prometheus::start(&cluster, &controller, rules(&cluster));
+    prometheus.assert_rules_are_grounded();
+    for series in [
+        "3000 < sa_controller_manager_renewal_earliest_expiry_seconds <= 3600",
+        r#"sa_controller_manager_tokens_by_lifespan{lifespan="permanent"} == 1"#,
+        r#"sa_controller_manager_tokens_by_lifespan{lifespan="renewing"} == 1"#,
+        r#"sum(sa_controller_manager_tokens{health="Valid"}) == 2"#,
+    ] {
+        prometheus.wait_for_series(series);
+    }
+    prometheus.wait_until_firing(&[]);
+
+    ns.annotate("permanent", EXPIRES, days_ago(-3));
+    cluster.forbid_token_requests();
+    cluster.age(&ns, "s", 2000);
+    prometheus.wait_until_firing(&["RenewalOverdue", "TokensExpiring", "WorkStuck"]);
+    ns.working_token("s", "prometheus");
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod command;
 pub mod helm;
 mod namespace;
+pub mod prometheus;
 mod workloads;
 
 pub use cluster::Cluster;
@@ -25,6 +26,8 @@ pub use workloads::{create_idle_workloads, create_pod};
 
 pub const KEY_FLAG: &str = "service-account-private-key-file";
 pub const KEEP: &str = "sa-controller-manager/keep";
+/// What values-managed.yaml runs.
+pub const MANAGED: &str = "--controllers=token-renewal,token-expiry";
 
 pub fn with_data(secret: Value, values: &[(&str, &str)]) -> Value {
     values.iter().fold(secret, |secret, (key, value)| {

@@ -52,7 +52,9 @@ labels:
   "token" "serviceaccount-token-controller"
   "legacyTokenTracking" "legacy-token-tracking-controller"
   "legacyTokenCleaner" "legacy-serviceaccount-token-cleaner-controller"
-  "rootCAPublisher" "root-ca-certificate-publisher-controller" -}}
+  "rootCAPublisher" "root-ca-certificate-publisher-controller"
+  "tokenRenewal" "token-renewal-controller"
+  "tokenExpiry" "token-expiry-controller" -}}
 {{- $enabled := list -}}
 {{- range $key, $on := .Values.controllers }}{{ if $on }}{{ $enabled = append $enabled (get $names $key) }}{{ end }}{{ end -}}
 {{ join "," $enabled | required "every controller is off; turn one on under controllers" }}

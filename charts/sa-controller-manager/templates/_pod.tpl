@@ -43,7 +43,7 @@
 {{- $key := .Values.signingKey -}}
 {{- if and .Values.controllers.token (not .Values.dryRun) }}
 {{- if ne (len (compact (list $key.existingSecret $key.hostPath $key.endpoint))) 1 }}
-{{- fail "the signing key needs exactly one source: signingKey.existingSecret (a Secret with sa.key and ca.crt), signingKey.hostPath (a file on the node; on kubeadm, use -f values-kubeadm.yaml) or signingKey.endpoint (an external signer). To only observe, use -f values-observe.yaml" }}
+{{- fail "the signing key needs exactly one source: signingKey.existingSecret (a Secret with sa.key and ca.crt), signingKey.hostPath (a file on the node; on kubeadm, use -f values-kubeadm.yaml) or signingKey.endpoint (an external signer). On a managed cluster, use -f values-managed.yaml. To only observe, use -f values-observe.yaml" }}
 {{- else if not $key.endpoint }}
 {{- include "sacm.file" (dict "volume" "signing-key" "file" "sa.key" "source" $key) }}
 {{- else if hasPrefix "/" $key.endpoint }}
@@ -62,7 +62,9 @@ mount: {name: signer, mountPath: /run/signer, readOnly: true}
 {{- $ca := deepCopy .Values.rootCA -}}
 {{- if not (or $ca.existingSecret $ca.hostPath) }}{{ $_ := set $ca "existingSecret" .Values.signingKey.existingSecret }}{{ end -}}
 {{- $sources := len (compact (list $ca.existingSecret $ca.hostPath)) -}}
-{{- if or (eq $sources 2) (and (eq $sources 0) (not .Values.dryRun)) }}
+{{- $on := .Values.controllers -}}
+{{- $isNeeded := and (or $on.token $on.rootCAPublisher) (not .Values.dryRun) -}}
+{{- if or (eq $sources 2) (and (eq $sources 0) $isNeeded) }}
 {{- fail "the CA needs exactly one source: rootCA.existingSecret (a Secret with ca.crt) or rootCA.hostPath (a file on the node)" }}
 {{- end }}
 {{- include "sacm.file" (dict "volume" "root-ca" "file" "ca.crt" "source" $ca) }}
@@ -79,7 +81,7 @@ volume:
     defaultMode: 288 # 0440
     items: [{key: {{ quote .source.secretKey }}, path: {{ .file }}}]
   {{- else }}
-  # Only a dry run may depend on this, since something else publishes it.
+  # Something else publishes it, since this release does not.
   configMap: {name: kube-root-ca.crt}
   {{- end }}
 mount:

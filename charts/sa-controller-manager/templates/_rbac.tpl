@@ -5,7 +5,7 @@
 {{- if or $on.serviceAccount $on.rootCAPublisher }}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 {{- end }}
-{{- if or $on.serviceAccount $on.token $on.legacyTokenCleaner }}
+{{- if or $on.serviceAccount $on.token $on.legacyTokenCleaner $on.tokenRenewal }}
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [list, watch]}
 {{- end }}
 {{- if $on.serviceAccount }}
@@ -13,11 +13,18 @@
 {{- end }}
 {{- if $on.token }}
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, update]}
+{{- end }}
+{{- if $on.tokenRenewal }}
+- {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+{{- end }}
+{{- if or $on.token $on.tokenRenewal }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {nonResourceURLs: [/openid/v1/jwks], verbs: [get]}
 {{- end }}
 {{- if or $on.token $on.legacyTokenCleaner }}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, update, delete]}
+{{- else if or $on.tokenRenewal $on.tokenExpiry }}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, update]}
 {{- end }}
 {{- if $on.legacyTokenCleaner }}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
@@ -28,7 +35,7 @@
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get, list, watch, update]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 {{- end }}
-{{- if or $on.token $on.legacyTokenCleaner $on.rootCAPublisher }}
+{{- if or $on.token $on.legacyTokenCleaner $on.rootCAPublisher $on.tokenRenewal $on.tokenExpiry }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
 {{- end }}

@@ -31,7 +31,7 @@ spec:
           for: 5m
           labels: {severity: critical, namespace: {{ $namespace }}}
           annotations:
-            summary: No replica leads, so new namespaces get no default account or CA and token Secrets stay empty.
+            summary: No replica leads, so {{ if $on.tokenRenewal }}renewing tokens are running out, and {{ end }}nothing else is done for namespaces or token Secrets.
             runbook: Check that the Pods run and are scraped, then read their logs for "cannot acquire or renew the lease".
         {{- end }}
         - alert: SAControllerManagerWorkStuck
@@ -59,7 +59,27 @@ spec:
           annotations:
             summary: The {{`{{ $labels.file }}`}} file cannot be reloaded. The last good one is in use.
             runbook: The "cannot reload" log line names the file, the fault and the fix. Restart nothing unless it says so, since a start fails on an unusable file.
-        {{- if $on.token }}
+        {{- if $on.tokenRenewal }}
+        - alert: SAControllerManagerRenewalOverdue
+          expr: |-
+            max(sa_controller_manager_renewals_overdue{ {{- $ours -}} }) > 0
+          for: 1m
+          labels: {severity: critical, namespace: {{ $namespace }}}
+          annotations:
+            summary: Some tokens were not renewed at half of their life, and will run out.
+            runbook: sa_controller_manager_renewal_earliest_expiry_seconds is the time left. RenewalFailed Events and the leader's log give the cause. `sa-controller-manager convert --undo` brings a permanent token back.
+        {{- end }}
+        {{- if $on.tokenExpiry }}
+        - alert: SAControllerManagerTokensExpiring
+          expr: |-
+            max(sa_controller_manager_tokens_expiring{ {{- $ours -}} }) > 0
+          for: 15m
+          labels: {severity: warning, namespace: {{ $namespace }}}
+          annotations:
+            summary: Some tokens reach their expiry date within 7 days.
+            runbook: List them with `sa-controller-manager audit -A --only expiring`. To give one more time, use `retire --on DATE`.
+        {{- end }}
+        {{- if or $on.token $on.tokenRenewal }}
         - alert: SAControllerManagerDeadTokens
           expr: |-
             max by (health) (sum by (instance, health) (sa_controller_manager_tokens{ {{- $ours }}, health=~"AccountReplaced|BadSignature|KeyUntrusted|Malformed"})) > 0
@@ -67,7 +87,7 @@ spec:
           labels: {severity: warning, namespace: {{ $namespace }}}
           annotations:
             summary: Some token Secrets hold tokens that will never work ({{`{{ $labels.health }}`}}).
-            runbook: List them with `sa-controller-manager audit -A`, and repair them with `reissue --dead -A`.
+            runbook: List them with `sa-controller-manager audit -A --only dead`, which says what to do with each.
         {{- end }}
         {{- if and $on.token .Values.signingKey.endpoint (not .Values.dryRun) }}
         - alert: SAControllerManagerSignerDown

@@ -1,21 +1,28 @@
 //! A read-only look at token Secrets: the state and fate of each, by the controllers' own rules.
 
+mod gaps;
 mod row;
 mod signatures;
+mod users;
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
-use chrono::TimeDelta;
+use chrono::{NaiveDate, TimeDelta};
+pub use gaps::{Gaps, Topic};
 pub use row::{Origin, Row};
 use sa_cluster::{
-    AccountFacts, Review, Secret, SecretFacts, TrackingFacts, Verifier, api, pod_spec,
+    AccountFacts, Review, Secret, SecretFacts, TrackingFacts, Verifier, api,
+    pod_spec::{Holders, Sample},
 };
-use sa_policy::{cleanup, date::DateLabel, health::Found};
-use sa_runtime::{Client, Collection, Error, Facts, Key, Kind, MetaOnly, Object};
+use sa_jwt::KeySet;
+use sa_policy::{date::DateLabel, health::Found};
+use sa_runtime::{Client, Error, Facts, Key, Kind, MetaOnly, Object};
 use signatures::Signatures;
 
-/// Beyond this many namespaces, one list of the whole cluster is cheaper than one of each.
-const MOST_NAMESPACED_LISTS: usize = 20;
+use crate::rbac::Rbac;
 
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
@@ -34,13 +41,30 @@ pub struct Forecasting {
     pub stock_rules: bool,
 }
 
+/// What to find out, besides each token's state.
+#[derive(Default)]
+pub struct Questions {
+    pub forecasting: Option<Forecasting>,
+    pub tracking: bool,
+    pub users: bool,
+    pub privilege: bool,
+    pub copies: bool,
+    /// Replaces the API server's JWKS.
+    pub keys: Option<KeySet>,
+}
+
 pub struct Scan {
     /// In key order.
     pub rows: Vec<Row>,
-    /// What could not be found out, and why.
-    pub gaps: BTreeSet<String>,
-    /// False if the cleaner cannot run, for want of a date in the tracking ConfigMap.
-    pub tracked: bool,
+    pub gaps: Gaps,
+    /// The date in the tracking ConfigMap. Without one, the cleaner cannot run.
+    pub tracked_since: Found<NaiveDate>,
+}
+
+impl Scan {
+    pub fn row(&self, key: &Key) -> Option<&Row> {
+        self.rows.binary_search_by(|row| row.key.cmp(key)).ok().map(|at| &self.rows[at])
+    }
 }
 
 /// Hears of each stage as it advances: its name, the count so far, and the total if it is known.
@@ -53,37 +77,50 @@ struct Scanner<'a> {
     scope: &'a Scope,
     progress: Progress<'a>,
     verifier: Verifier,
-    secrets: Vec<TokenSecret>,
+    secrets: Vec<Arc<TokenSecret>>,
     /// Secrets that tokens name, other than those above.
     named_secrets: HashMap<Key, Found<TokenSecret>>,
     accounts: HashMap<Key, Found<Object<AccountFacts>>>,
     accounts_listed: bool,
     /// What the server has said of each token that is no legacy one.
     reviewed: HashMap<Key, Review>,
-    references: Found<pod_spec::Holders>,
-    gaps: BTreeSet<String>,
+    /// Of renewed tokens, those whose issuer the server no longer knows.
+    disowned_cohorts: HashSet<u64>,
+    /// These are `None` if they were not read.
+    pods: Option<Holders>,
+    workloads: Option<Holders>,
+    rbac: Option<Rbac>,
+    copies: Option<HashMap<Key, Sample>>,
+    gaps: Gaps,
 }
 
 pub async fn scan(
     client: &Client,
     scope: &Scope,
-    forecasting: Option<Forecasting>,
+    mut questions: Questions,
     progress: Progress<'_>,
 ) -> Result<Scan, Error> {
+    let (has_keys, forecasting) = (questions.keys.is_some(), questions.forecasting);
     let mut scan = Scanner {
         client,
         scope,
         progress,
-        verifier: Verifier::default(),
+        verifier: Verifier::with_keys(questions.keys.take().unwrap_or_default()),
         secrets: Vec::new(),
         named_secrets: HashMap::new(),
         accounts: HashMap::new(),
         accounts_listed: false,
         reviewed: HashMap::new(),
-        references: Found::Unknown,
-        gaps: BTreeSet::new(),
+        disowned_cohorts: HashSet::new(),
+        pods: None,
+        workloads: None,
+        rbac: None,
+        copies: None,
+        gaps: Gaps::default(),
     };
-    scan.verifier.refresh(client).await?;
+    if !has_keys {
+        scan.verifier.refresh(client).await?;
+    }
     let signatures = scan.read_secrets().await?;
     // After the Secrets, so that an account created meanwhile does not make its token look dead.
     scan.read_accounts().await;
@@ -91,23 +128,34 @@ pub async fn scan(
     signatures.settle(&mut scan).await?;
     scan.read_what_tokens_name().await;
 
-    let (mut settings, mut tracked) = (None, true);
-    if let Some(Forecasting { period, stock_rules }) = forecasting
-        && scan.read_references(stock_rules).await
-    {
-        let (key, what) = (api::tracking_key(), "when tokens are due");
-        let tracking = scan.read_one::<TrackingFacts>(api::CONFIG_MAPS, &key, what).await;
-        match tracking.map(|tracking| tracking.facts.0) {
-            Found::Is(DateLabel::On(tracked_since)) => {
-                settings = Some(cleanup::Settings { period, tracked_since })
-            }
-            found => tracked = found == Found::Unknown,
-        }
+    // Only an auto-generated token has a fate to forecast.
+    let has_auto = scan.secrets.iter().any(|secret| scan.origin(secret) == Some(Origin::Auto));
+    let forecasting = forecasting.filter(|_| has_auto);
+    if questions.users || forecasting.is_some() {
+        scan.read_users(forecasting).await;
     }
-    let stock_rules = forecasting.is_some_and(|forecasting| forecasting.stock_rules);
-    let row = |secret| scan.row(secret, settings.as_ref(), tracked, stock_rules);
-    let rows = scan.secrets.iter().map(row).collect();
-    Ok(Scan { rows, gaps: scan.gaps, tracked })
+    let mut tracked_since = Found::Unknown;
+    if questions.tracking || forecasting.is_some() {
+        let read = client.get(api::CONFIG_MAPS, &api::tracking_key()).await;
+        let read = if forecasting.is_some() { scan.or_gap(read, Topic::Dates) } else { read.ok() };
+        tracked_since = match read.map(|found| found.map(|stored| TrackingFacts::of(&stored).0)) {
+            Some(Some(DateLabel::On(day))) => Found::Is(day),
+            Some(_) => Found::Missing,
+            None => Found::Unknown,
+        };
+    }
+    if questions.privilege && !scan.secrets.is_empty() {
+        progress("roles and bindings", 0, None);
+        let rbac = Rbac::read(client, &scope.namespace).await;
+        rbac.failure.iter().for_each(|error| scan.gaps.note(Topic::Privilege, error));
+        scan.rbac = Some(rbac);
+    }
+    if questions.copies {
+        scan.read_copies().await;
+    }
+    let rows =
+        scan.secrets.iter().map(|secret| scan.row(secret, forecasting, tracked_since)).collect();
+    Ok(Scan { rows, gaps: scan.gaps, tracked_since })
 }
 
 impl Scanner<'_> {
@@ -118,7 +166,7 @@ impl Scanner<'_> {
         let mut keep = |stored: Secret| {
             let secret = Object::new(&stored, SecretFacts::with(&stored, verifier, true));
             signatures.keep_if_in_doubt(&secret, &stored, verifier);
-            secrets.push(secret);
+            secrets.push(secret.into());
             progress("token Secrets", secrets.len(), None);
         };
         if names.is_empty() {
@@ -144,7 +192,7 @@ impl Scanner<'_> {
         };
         let listed =
             self.client.list(&api::ACCOUNTS.all().within(&self.scope.namespace), keep).await;
-        self.accounts_listed = self.or_gap(listed, "whether accounts exist").is_some();
+        self.accounts_listed = self.or_gap(listed, Topic::Accounts).is_some();
     }
 
     /// A mistyped namespace lists as empty, which would pass for a clean bill of health.
@@ -154,7 +202,7 @@ impl Scanner<'_> {
             return Ok(());
         }
         let read = self.client.get::<MetaOnly>(api::NAMESPACES, &Key::new("", namespace)).await;
-        match self.or_gap(read, "whether the namespace exists") {
+        match self.or_gap(read, Topic::Namespace) {
             Some(None) => Err(Error::Other(format!("there is no namespace {namespace}; check -n"))),
             _ => Ok(()),
         }
@@ -169,56 +217,25 @@ impl Scanner<'_> {
             .filter(|(named, account)| self.secret(named).is_none() || !self.covers(account))
             .collect();
         for (named, account) in named {
-            let what = "whether copied tokens work";
             if self.secret(&named).is_none() && !self.named_secrets.contains_key(&named) {
-                let found = self.read_one(api::SECRETS, &named, what).await;
+                let found = self.read_one(api::SECRETS, &named).await;
                 self.named_secrets.insert(named, found);
             }
             if !self.covers(&account) && !self.accounts.contains_key(&account) {
-                let found = self.read_one(api::ACCOUNTS, &account, what).await;
+                let found = self.read_one(api::ACCOUNTS, &account).await;
                 self.accounts.insert(account, found);
             }
         }
     }
 
-    /// Returns false if no token is auto-generated, so that none has a fate to forecast.
-    async fn read_references(&mut self, pods_only: bool) -> bool {
-        let auto = self.secrets.iter().filter(|secret| self.origin(secret) == Some(Origin::Auto));
-        let mut namespaces: BTreeSet<_> = auto.map(|secret| secret.key.namespace()).collect();
-        if namespaces.is_empty() {
-            return false;
-        } else if namespaces.len() > MOST_NAMESPACED_LISTS {
-            namespaces = [""].into();
-        }
-        let holders =
-            &api::POD_SPEC_HOLDERS[..if pods_only { 1 } else { api::POD_SPEC_HOLDERS.len() }];
-        let lists: Vec<Collection> = namespaces
-            .iter()
-            .flat_map(|namespace| holders.iter().map(|holder| holder.all().within(namespace)))
-            .collect();
-        (self.progress)("Pods and workloads", 0, None);
-        let references =
-            pod_spec::holders(self.client, &lists, |key| self.secret(key).is_some()).await;
-        self.references =
-            self.or_gap(references, "which tokens are protected").map_or(Found::Unknown, Found::Is);
-        true
-    }
-
-    async fn read_one<F: Facts>(&mut self, kind: Kind, key: &Key, what: &str) -> Found<Object<F>> {
+    async fn read_one<F: Facts>(&mut self, kind: Kind, key: &Key) -> Found<Object<F>> {
         let read = self.client.get(kind, key).await;
-        self.or_gap(read, what)
+        self.or_gap(read, Topic::NamedObjects)
             .map_or(Found::Unknown, |stored| stored.as_ref().map(Object::of).into())
     }
 
-    fn or_gap<T>(&mut self, read: Result<T, Error>, what: &str) -> Option<T> {
-        // One line for each kind of gap, however many objects it touches.
-        let start = format!("cannot tell {what}: ");
-        let note = |error| {
-            if !self.gaps.iter().any(|gap| gap.starts_with(&start)) {
-                self.gaps.insert(format!("{start}{error}"));
-            }
-        };
-        read.map_err(note).ok()
+    fn or_gap<T>(&mut self, read: Result<T, Error>, topic: Topic) -> Option<T> {
+        read.map_err(|error| self.gaps.note(topic, &error)).ok()
     }
 
     fn covers(&self, key: &Key) -> bool {
@@ -226,6 +243,9 @@ impl Scanner<'_> {
     }
 
     fn secret(&self, key: &Key) -> Option<&TokenSecret> {
-        self.secrets.binary_search_by(|secret| secret.key.cmp(key)).ok().map(|at| &self.secrets[at])
+        self.secrets
+            .binary_search_by(|secret| secret.key.cmp(key))
+            .ok()
+            .map(|at| &*self.secrets[at])
     }
 }

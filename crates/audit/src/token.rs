@@ -1,10 +1,10 @@
 //! Judges one token that someone holds, legacy or bound, without using it.
 
 use chrono::{DateTime, Utc};
-use sa_cluster::{AccountFacts, SecretFacts, Signed, Verifier, api};
+use sa_cluster::{AccountFacts, SecretFacts, Signed, Verifier, api, terms};
 use sa_jwt::{Bound, BoundClaims, Claims, Jws, Payload};
 use sa_policy::{
-    Reason,
+    Reason, Terms,
     health::{self, Anchor, BoundToken, Found, Signature},
 };
 use sa_runtime::{Client, Error, Facts, Key, Kind, MetaOnly, Slim};
@@ -14,6 +14,8 @@ pub struct Judgement {
     pub signature: Signature,
     /// The account first. Empty without a cluster.
     pub objects: Vec<(Kind, Presence)>,
+    /// Those of the Secret that it names.
+    pub terms: Terms,
     /// What could not be found out, and why.
     pub gaps: Vec<String>,
 }
@@ -46,7 +48,8 @@ pub async fn judge(
     cluster: Option<&Client>,
 ) -> Result<Judgement, Error> {
     let signed = verifier.note(token.as_bytes(), Some(jws), true);
-    let mut reader = Reader { cluster, objects: Vec::new(), gaps: Vec::new() };
+    let mut reader =
+        Reader { cluster, objects: Vec::new(), terms: Terms::default(), gaps: Vec::new() };
     let verdict: Box<dyn Fn(Signature) -> Reason> = match jws.payload() {
         Payload::Legacy(claims) => reader.legacy(claims, signed.clone()).await,
         Payload::Bound(claims) => reader.bound(&claims).await,
@@ -73,6 +76,7 @@ pub async fn judge(
 struct Reader<'a> {
     cluster: Option<&'a Client>,
     objects: Vec<(Kind, Presence)>,
+    terms: Terms,
     gaps: Vec<String>,
 }
 
@@ -151,6 +155,11 @@ impl Reader<'_> {
             Found::Missing => Presence::Missing,
             Found::Unknown => Presence::Unknown,
         };
+        if let Found::Is((stored, Anchor { same_uid: true, .. })) = &found
+            && kind == api::SECRETS
+        {
+            self.terms = *terms::read(stored.metadata()).unwrap_or_default();
+        }
         self.objects.push((kind, presence));
         found
     }
@@ -165,6 +174,6 @@ impl Reader<'_> {
             };
             self.gaps.push(format!("cannot tell whether the signature is valid: {cause}"));
         }
-        Judgement { state, signature, objects: self.objects, gaps: self.gaps }
+        Judgement { state, signature, objects: self.objects, terms: self.terms, gaps: self.gaps }
     }
 }

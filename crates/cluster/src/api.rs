@@ -17,6 +17,7 @@ pub const PODS: Kind = Kind::of::<Pod>();
 pub const NODES: Kind = Kind::of::<Node>();
 pub const EVENTS: Kind = Kind::of::<Event>();
 pub const TOKEN_REVIEWS: Kind = Kind::of::<TokenReview>();
+pub const TOKEN_REQUESTS: Kind = Kind { plural: "serviceaccounts/token", ..ACCOUNTS };
 
 /// The kinds whose references protect a token from the cleaner.
 pub const POD_SPEC_HOLDERS: [Kind; 6] = [
@@ -42,6 +43,15 @@ pub const KEY_ID_ANNOTATION: &str = "sa-controller-manager/signing-key-id";
 /// first makes a note that comes back with a later backup void.
 pub const RESTORED_ANNOTATION: &str = "sa-controller-manager/restored";
 pub const KEEP_ANNOTATION: &str = "sa-controller-manager/keep";
+pub const LIFETIME_ANNOTATION: &str = "sa-controller-manager/lifetime";
+pub const EXPIRES_ANNOTATION: &str = "sa-controller-manager/expires";
+/// The fingerprint of the short-lived token that we last wrote. It shows any edit of the token, and
+/// tells our tokens from ones that a user put there.
+pub const RENEWED_ANNOTATION: &str = "sa-controller-manager/renewed";
+/// Who set the `invalid-since` label, and to what: `expiry/DATE` or `retire/DATE`.
+pub const DISABLED_ANNOTATION: &str = "sa-controller-manager/disabled";
+/// On the Lease: the controllers that the leader runs, with commas between them.
+pub const CONTROLLERS_ANNOTATION: &str = "sa-controller-manager/controllers";
 pub const DESCRIPTION_ANNOTATION: &str = "kubernetes.io/description";
 pub const LAST_USED_LABEL: &str = "kubernetes.io/legacy-token-last-used";
 pub const INVALID_SINCE_LABEL: &str = "kubernetes.io/legacy-token-invalid-since";
@@ -62,6 +72,7 @@ pub fn tracking_key() -> Key {
     Key::new(TRACKING_NAMESPACE, TRACKING)
 }
 
-pub fn reissue_request(fingerprint: u128) -> String {
+/// A fingerprint as annotations hold it.
+pub fn fingerprint_text(fingerprint: u128) -> String {
     format!("{fingerprint:032x}")
 }

@@ -8,6 +8,7 @@ mod namespace;
 pub mod pod_spec;
 mod secret;
 mod signing;
+pub mod terms;
 pub mod verifier;
 
 pub use account::{AccountFacts, ServiceAccount};

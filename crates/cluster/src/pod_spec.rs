@@ -1,15 +1,42 @@
 //! Every place where a Pod, or a workload's template for one, can name a Secret.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use parking_lot::Mutex;
 use sa_runtime::{Client, Collection, Error, Key, Meta};
 use serde::Deserialize;
 
-/// For each Secret, the first few objects that name it, as `Kind/name`.
-pub type Holders = HashMap<Key, Vec<String>>;
+pub type Holders = HashMap<Key, Users>;
 
-const MOST_HOLDERS: usize = 10;
+const MOST_NAMED: usize = 10;
+
+/// The objects that name one Secret.
+#[derive(Clone, Debug, Default)]
+pub struct Users {
+    pub all: Sample,
+    /// The Pods that see no change to it until they restart.
+    pub frozen: Sample,
+}
+
+/// The first few of some names, in order, and how many there are.
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    pub names: Vec<String>,
+    pub count: usize,
+}
+
+impl Sample {
+    pub fn add(&mut self, name: String) {
+        self.count += 1;
+        self.names.insert(self.names.partition_point(|known| *known < name), name);
+        self.names.truncate(MOST_NAMED);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.names.iter().for_each(|name| self.add(name.clone()));
+        self.count += other.count - other.names.len();
+    }
+}
 
 /// A Pod, or any kind that holds a template for one.
 #[derive(Clone, Default, Deserialize)]
@@ -46,11 +73,22 @@ pub struct Container {
     pub args: Vec<String>,
     env: Vec<Source>,
     env_from: Vec<Source>,
+    volume_mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    name: String,
+    #[serde(alias = "subPathExpr")]
+    sub_path: String,
 }
 
 /// A volume has one source.
 #[derive(Clone, Deserialize)]
 struct Volume {
+    #[serde(default)]
+    name: String,
     #[serde(
         alias = "projected",
         alias = "azureFile",
@@ -93,13 +131,15 @@ pub async fn holders(
     let found = Mutex::new(Holders::new());
     let note = |kind: &str, Workload { metadata, spec }| {
         let (key, mut found) = (metadata.key(), found.lock());
-        let secrets = spec.secret_names().into_iter().map(|name| key.sibling(&name));
-        for secret in secrets.filter(&wanted) {
-            let (holders, holder) =
-                (found.entry(secret).or_default(), format!("{kind}/{}", key.name()));
-            if let Err(at) = holders.binary_search(&holder) {
-                holders.insert(at, holder);
-                holders.truncate(MOST_HOLDERS);
+        for (name, is_frozen) in spec.secret_names() {
+            let secret = key.sibling(&name);
+            if wanted(&secret) {
+                let (users, user) =
+                    (found.entry(secret).or_default(), format!("{kind}/{}", key.name()));
+                if is_frozen && kind == crate::api::PODS.name {
+                    users.frozen.add(user.clone());
+                }
+                users.all.add(user);
             }
         }
     };
@@ -109,21 +149,33 @@ pub async fn holders(
 }
 
 impl Spec {
-    fn secret_names(self) -> Vec<String> {
+    /// Each with whether a container reads it only as it starts: in a variable, or through `subPath`.
+    pub fn secret_names(self) -> BTreeMap<String, bool> {
         let mut names =
             self.template.map(|template| template.spec.secret_names()).unwrap_or_default();
-        names.extend(self.image_pull_secrets.into_iter().flat_map(|secret| secret.name));
         let containers =
             [self.containers.unwrap_or_default(), self.init_containers, self.ephemeral_containers];
-        let variables =
-            containers.into_iter().flatten().flat_map(|it| [it.env, it.env_from]).flatten();
-        let mut sources =
-            Vec::from_iter(variables.chain(self.volumes.into_iter().flat_map(|it| it.secret)));
-        while let Some(source) = sources.pop() {
-            names.extend(source.secret_name.or(source.secret_ref.and_then(|secret| secret.name)));
-            sources.extend(
-                source.sources.into_iter().flatten().chain(source.value_from.map(|it| *it)),
+        let (mut sources, mut by_sub_path) = (Vec::new(), HashSet::new());
+        for Container { env, env_from, volume_mounts, .. } in containers.into_iter().flatten() {
+            sources.extend(env.into_iter().chain(env_from).map(|source| (source, true)));
+            by_sub_path.extend(
+                volume_mounts.into_iter().filter(|it| !it.sub_path.is_empty()).map(|it| it.name),
             );
+        }
+        for Volume { name, secret } in self.volumes {
+            sources.extend(secret.map(|source| (source, by_sub_path.contains(&name))));
+        }
+        for name in self.image_pull_secrets.into_iter().flat_map(|secret| secret.name) {
+            names.entry(name).or_default();
+        }
+        while let Some((source, is_frozen)) = sources.pop() {
+            if let Some(name) =
+                source.secret_name.or(source.secret_ref.and_then(|secret| secret.name))
+            {
+                *names.entry(name).or_default() |= is_frozen;
+            }
+            let inner = source.sources.into_iter().flatten().chain(source.value_from.map(|it| *it));
+            sources.extend(inner.map(|source| (source, is_frozen)));
         }
         names
     }

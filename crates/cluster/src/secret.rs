@@ -9,7 +9,7 @@ use sa_policy::{CaDigest, Claims, Token, TokenSecret, date::DateLabel, health::N
 use sa_runtime::{Facts, Key, Meta, Unknown};
 use serde::{Deserialize, Serialize};
 
-use crate::{Signed, Verifier, api};
+use crate::{Signed, Verifier, api, terms};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -69,16 +69,22 @@ impl SecretFacts {
         let jws = str::from_utf8(bytes).ok().and_then(Jws::parse);
         let signed = (!bytes.is_empty()).then(|| verifier.note(bytes, jws.as_ref(), verify));
         let payload = jws.map(|jws| jws.payload());
-        let filled_here =
+        let has_own_jti =
             matches!(&payload, Some(Payload::Legacy(claims)) if claims.jti == metadata.uid());
         let token = match payload {
             None if bytes.is_empty() => Token::Empty,
             Some(Payload::Legacy(claims)) => {
                 classify(claims, [key.namespace(), key.name(), account], bound_to.as_ref())
             }
-            Some(Payload::Bound(_) | Payload::Other) => Token::OtherKind,
+            Some(Payload::Bound(claims)) => signed
+                .as_ref()
+                .and_then(|signed| terms::grant(metadata, &claims, signed))
+                .map_or(Token::OtherKind, |grant| Token::Renewed(grant.into())),
+            Some(Payload::Other) => Token::OtherKind,
             None | Some(Payload::Malformed) => Token::Malformed,
         };
+        let filled_here =
+            has_own_jti || matches!(&token, Token::Renewed(grant) if grant.is_bound_here);
         let account = Key::addressable(key.namespace(), account);
         let secret = TokenSecret {
             account_name_invalid: account.is_none(),
@@ -93,25 +99,27 @@ impl SecretFacts {
             invalid_since: DateLabel::read(metadata.label(api::INVALID_SINCE_LABEL)),
             keep: annotation(api::KEEP_ANNOTATION).trim().eq_ignore_ascii_case("true"),
             may_be_restored: !filled_here,
+            terms: terms::read(metadata),
             restored_from: restored_from.map(|(_, account)| bounded(account).into()),
             reissue_requested: metadata
                 .annotation(api::REISSUE_ANNOTATION)
                 .zip(signed.as_ref())
                 .is_some_and(|(request, signed)| {
-                    request == api::reissue_request(signed.fingerprint)
+                    request == api::fingerprint_text(signed.fingerprint)
                 }),
         };
         Self { secret, account, signed }
     }
 
-    pub fn is_legacy(&self) -> bool {
-        matches!(self.secret.token, Token::Own { .. } | Token::Foreign(_))
+    /// Whether its token can be judged by its claims and its signature.
+    pub fn is_verifiable(&self) -> bool {
+        matches!(self.secret.token, Token::Own { .. } | Token::Foreign(_) | Token::Renewed(_))
     }
 
     /// The Secret and the account that its token names. `own` is this Secret's key.
     pub fn named_by_token(&self, own: &Key) -> Option<(Key, Key)> {
         match &self.secret.token {
-            Token::Own { .. } => Some((own.clone(), self.account.clone()?)),
+            Token::Own { .. } | Token::Renewed(_) => Some((own.clone(), self.account.clone()?)),
             Token::Foreign(claims) => Key::addressable(&claims.namespace, &claims.secret)
                 .zip(Key::addressable(&claims.namespace, &claims.account)),
             _ => None,

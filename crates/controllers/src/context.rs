@@ -1,20 +1,22 @@
 //! What the reconcilers share.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use sa_cluster::{
     AccountFacts, NamespaceFacts, RootCaFacts, Secret, SecretFacts, TrackingFacts, Verifier, api,
 };
 use sa_policy::{CaDigest, Reason, Uid};
 use sa_runtime::{
-    AnyCache, Authority, Cache, Client, Epoch, Error, Facts, Key, Object, RetryBudget, Throttle,
+    AnyCache, Authority, Cache, Change, Client, Epoch, Error, Facts, Key, Object, RetryBudget,
+    Throttle,
 };
 
 use crate::{
     Activity, Settings, TrackedSecret,
     ca_gate::CaGate,
     keyring::Keyring,
-    writer::{Subject, Writer},
+    writer::{Outcome, Subject, Writer},
 };
 
 /// Checking signatures only feeds reports, so it may not slow a start or a backlog. A token beyond
@@ -48,6 +50,30 @@ impl Context {
         Ok(stored.map(|stored| (self.caches.secrets.read(&stored), stored)))
     }
 
+    /// Has `change` decide on the whole Secret and write it: first on a copy that is at hand, and on
+    /// a live read if there is none or it proves stale. A Secret that is gone needs no change.
+    pub async fn change_secret(
+        &self,
+        cached: &Object<TrackedSecret>,
+        change: impl AsyncFn(&Object<TrackedSecret>, Secret) -> Result<Outcome, Error>,
+    ) -> Result<(), Error> {
+        if let Some(stored) = cached.facts.body()
+            && change(cached, stored).await? != Outcome::Stale
+        {
+            return Ok(());
+        }
+        let live = self.read_secret(&cached.key).await?;
+        let Some((mut live, stored)) = live.filter(|(live, _)| live.uid == cached.uid) else {
+            return Ok(());
+        };
+        live.facts.inherit(&cached.facts);
+        change(&live, stored).await?.or_retry()?;
+        if live.is_outdated() {
+            cached.mark_outdated();
+        }
+        Ok(())
+    }
+
     /// Tells a token Secret's owner of a surprise.
     pub fn report(&self, on: &Object<TrackedSecret>, during: Activity, why: Reason, note: String) {
         self.writer.report(Subject::new(api::SECRETS, on), during, why, note);
@@ -67,6 +93,8 @@ pub(crate) struct Caches {
     pub root_cas: Arc<Cache<RootCaFacts>>,
     pub tracking: Arc<Cache<TrackingFacts>>,
     pub verifier: Arc<Verifier>,
+    /// Pairs of account and Secret.
+    by_account: Arc<Mutex<BTreeSet<(Key, Key)>>>,
 }
 
 impl Caches {
@@ -80,6 +108,7 @@ impl Caches {
         let tracking = api::CONFIG_MAPS.only(&api::tracking_key());
         Self {
             verifier,
+            by_account: Arc::default(),
             namespaces: Cache::new("namespaces", api::NAMESPACES.all(), Facts::of),
             accounts: Cache::new("serviceaccounts", api::ACCOUNTS.all(), AccountFacts::in_brief),
             secrets: Cache::new("token-secrets", api::token_secrets(), read_secret),
@@ -89,7 +118,7 @@ impl Caches {
     }
 
     pub fn in_use(&self) -> Vec<Arc<dyn AnyCache>> {
-        let Self { namespaces, accounts, secrets, root_cas, tracking, verifier: _ } = self;
+        let Self { namespaces, accounts, secrets, root_cas, tracking, .. } = self;
         let all: [Arc<dyn AnyCache>; _] = [
             namespaces.clone(),
             accounts.clone(),
@@ -98,6 +127,33 @@ impl Caches {
             tracking.clone(),
         ];
         all.into_iter().filter(|cache| cache.has_subscribers()).collect()
+    }
+
+    /// Keeps `secrets_naming` current, if Secrets are cached at all.
+    pub fn index_secrets(&self) {
+        if !self.secrets.has_subscribers() {
+            return;
+        }
+        let by_account = self.by_account.clone();
+        let entry = |it: &Object<TrackedSecret>| Some((it.facts.account.clone()?, it.key.clone()));
+        self.secrets.subscribe(move |change| {
+            let (before, after) = match *change {
+                Change::Stored { before, after, .. } => (before.and_then(entry), entry(after)),
+                Change::Removed { before, .. } => (entry(before), None),
+                Change::Relisted => return,
+            };
+            if before != after {
+                let mut by_account = by_account.lock();
+                before.map(|entry| by_account.remove(&entry));
+                by_account.extend(after);
+            }
+        });
+    }
+
+    pub fn secrets_naming(&self, account: &Key) -> Vec<Key> {
+        let by_account = self.by_account.lock();
+        let from = by_account.range((account.clone(), Key::new("", ""))..);
+        from.take_while(|(named, _)| named == account).map(|(_, secret)| secret.clone()).collect()
     }
 
     pub fn namespace_of(&self, key: &Key) -> Option<sa_policy::namespace::Namespace> {

@@ -14,7 +14,7 @@ const LARGEST_BODY: usize = 16 * 1024;
 
 pub(crate) struct TrackedSecret {
     facts: SecretFacts,
-    /// As JSON. Kept only while there is no token, so that the fill is a single request.
+    /// As JSON. Kept only while it awaits its first token of a kind, so that it need not be read again.
     body: Option<Box<(Box<[u8]>, SemaphorePermit<'static>)>>,
     /// Shared by all versions of this Secret.
     pub history: Arc<Mutex<History>>,
@@ -27,8 +27,10 @@ impl TrackedSecret {
             let room = BODY_BUDGET.try_acquire_many(json.len() as u32).ok()?;
             Some(Box::new((json.into(), room)))
         };
+        let secret = &facts.secret;
+        let is_converting = secret.terms().lifetime.value().is_some() && secret.grant().is_none();
         Self {
-            body: if facts.secret.has_token() { None } else { keep() },
+            body: if secret.has_token() && !is_converting { None } else { keep() },
             facts,
             history: Arc::default(),
         }
@@ -71,6 +73,19 @@ pub(crate) struct History {
     pub finding: Option<Reason>,
     /// The cleaner's last look found no Pod or template that names it.
     pub unreferenced: bool,
+    /// The last Event about its lifetime, and about its expiry date.
+    pub renewal_notice: Notice,
+    pub expiry_notice: Notice,
+}
+
+/// Remembers an Event by its hash, so that it is sent once.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Notice(u32);
+
+impl Notice {
+    pub fn of(event: &Option<(Reason, String)>) -> Self {
+        Self(event.as_ref().map_or(0, |event| sa_runtime::hash(event) as u32 | 1))
+    }
 }
 
 pub(crate) struct AccountEnd {

@@ -139,9 +139,13 @@ impl Keyring {
             self.has_had_answer.fetch_or(answered, Ordering::Relaxed);
         }
         keys.truncate(if keys[0].can_sign() { 1 } else { 2 });
-        for state in [Trust::Trusted, Trust::Untrusted, Trust::Unknown] {
+        for (state, label) in [
+            (Trust::Trusted, "trusted"),
+            (Trust::Untrusted, "untrusted"),
+            (Trust::Unknown, "unknown"),
+        ] {
             let is_so = state == keys[0].trust.unwrap_or(Trust::Unknown);
-            KEY_TRUST.with_label_values(&[format!("{state:?}").to_lowercase()]).set(is_so.into());
+            KEY_TRUST.with_label_values(&[label]).set(is_so.into());
         }
         match keys.iter().find(|record| record.can_sign()) {
             Some(record) => SigningState::Ready(record.key.clone()),

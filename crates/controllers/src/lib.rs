@@ -7,6 +7,7 @@ mod ca_gate;
 mod context;
 mod descriptor;
 mod history;
+mod inventory;
 mod keyring;
 mod manager;
 mod metrics;
@@ -24,7 +25,9 @@ use history::TrackedSecret;
 pub use keyring::SigningState;
 pub use manager::{Credentials, Manager};
 use permissions::Rule;
-pub use reconcilers::{ALL, cleaner::CLEANER, root_ca::ROOT_CA, tokens::TOKENS};
+pub use reconcilers::{
+    ALL, cleaner::CLEANER, expiry::EXPIRY, renewal::RENEWAL, root_ca::ROOT_CA, tokens::TOKENS,
+};
 use worker::{AnyWorker, Reconciler, Setup, Worker};
 use writer::{Action, Activity};
 

@@ -9,8 +9,8 @@ use sa_runtime::{Authority, Checks, Client, Collection, Connection, RetryBudget,
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    AnyWorker, Caches, Context, Settings, Setup, SigningState, TOKENS, ca_gate::CaGate,
-    keyring::Keyring, worker::Task, writer::Writer,
+    AnyWorker, Caches, Context, RENEWAL, Settings, Setup, SigningState, TOKENS, ca_gate::CaGate,
+    inventory, keyring::Keyring, worker::Task, writer::Writer,
 };
 
 /// How long writes under way may take to finish at shutdown.
@@ -46,6 +46,11 @@ impl Manager {
         });
         let mut setup = Setup { context: context.clone(), workers: Vec::new(), tasks: Vec::new() };
         context.settings.controllers.0.iter().for_each(|controller| (controller.start)(&mut setup));
+        if !context.settings.controllers.has(&TOKENS) && context.settings.controllers.has(&RENEWAL)
+        {
+            inventory::start(&mut setup, None);
+        }
+        context.caches.index_secrets();
         Self(setup)
     }
 
@@ -77,7 +82,7 @@ impl Manager {
         };
         let follow = async {
             // Signatures are checked as tokens arrive, so the keys come first if they can.
-            if context.settings.controllers.has(&TOKENS) {
+            if [&TOKENS, &RENEWAL].iter().any(|it| context.settings.controllers.has(it)) {
                 let _ = timeout(KEYS_TIMEOUT, context.caches.verifier.refresh(client)).await;
             }
             let heartbeat = sample.map(|sample| heartbeat::run(client, sample).boxed_local());

@@ -6,6 +6,10 @@ sa_runtime::families! {
     DRY_RUN: IntCounterVec("sa_controller_manager_dry_run_writes_total", ["action"], "Changes that a dry run would have made.");
     TOKENS: IntGaugeVec("sa_controller_manager_tokens", ["origin", "health", "key_id"], "Token Secrets, as the leader sees them.");
     DUE: IntGaugeVec("sa_controller_manager_tokens_due", ["action"], "Legacy tokens that the cleaner will act on within 30 days, if they stay unused.");
+    LIFESPANS: IntGaugeVec("sa_controller_manager_tokens_by_lifespan", ["lifespan"], "Token Secrets by how their token ends, as the leader sees them.");
+    EARLIEST_EXPIRY: GaugeVec("sa_controller_manager_renewal_earliest_expiry_seconds", [], "Time until the first renewing token runs out, if it is not renewed.");
+    OVERDUE: IntGaugeVec("sa_controller_manager_renewals_overdue", [], "Tokens that should have been renewed over a minute ago.");
+    EXPIRING: IntGaugeVec("sa_controller_manager_tokens_expiring", [], "Tokens whose expiry date is within 7 days.");
     SIGNER_UP: IntGaugeVec("sa_controller_manager_signer_up", [], "Whether tokens can be signed. Only an external signer can be down.");
     WRITES: IntCounterVec("sa_controller_manager_writes_total", ["action"], "Changes made to the cluster.");
     ISSUED: IntCounterVec("sa_controller_manager_tokens_issued_total", [], "Tokens written into Secrets.");

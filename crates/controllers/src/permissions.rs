@@ -58,9 +58,11 @@ pub fn needed(settings: &Settings, lease: Option<&Key>) -> Vec<Permission> {
 }
 
 impl Permission {
-    /// Without such a one, the controllers work but can explain or check less.
+    /// Without such a one, the controllers explain or check less, or only annotated Secrets wait.
     pub fn is_optional(&self) -> bool {
-        self.kind.is_none_or(|kind| [api::EVENTS, api::TOKEN_REVIEWS].contains(&kind))
+        self.kind.is_none_or(|kind| {
+            [api::EVENTS, api::TOKEN_REVIEWS, api::TOKEN_REQUESTS].contains(&kind)
+        })
     }
 
     pub async fn is_granted(&self, client: &Client) -> Result<bool, Error> {
@@ -69,7 +71,8 @@ impl Permission {
         review.spec.resource_attributes = self.kind.map(|kind| ResourceAttributes {
             verb: some(self.verb),
             group: some(kind.group),
-            resource: some(kind.plural),
+            resource: kind.plural.split('/').next().map(Into::into),
+            subresource: kind.plural.split('/').nth(1).map(Into::into),
             namespace: some(self.scope.namespace()),
             name: some(self.scope.name()),
             ..ResourceAttributes::default()

@@ -2,6 +2,8 @@
 
 pub mod cleaner;
 mod default_account;
+pub mod expiry;
+pub mod renewal;
 pub mod root_ca;
 pub mod tokens;
 mod tracking;
@@ -12,4 +14,6 @@ pub const ALL: &[&crate::Descriptor] = &[
     &tracking::TRACKING,
     &cleaner::CLEANER,
     &root_ca::ROOT_CA,
+    &renewal::RENEWAL,
+    &expiry::EXPIRY,
 ];

@@ -1,6 +1,6 @@
 //! A reconciler with its queue, and how it comes to hear of the objects that concern it.
 
-use std::{convert::Infallible, ops::Deref, sync::Arc};
+use std::{convert::Infallible, ops::Deref, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use parking_lot::Mutex;
@@ -17,6 +17,10 @@ pub(crate) type Task<'a> = LocalBoxFuture<'a, Infallible>;
 /// Works from state, not from events: whatever is due can be found again in the caches, which is
 /// all that a new leader has.
 pub(crate) trait Reconciler: Send + Sync + Sized + 'static {
+    /// For work that falls due with time: how often every key is considered again. Unlike a timer
+    /// for each, that takes no memory, and follows a clock that is set.
+    const TICK: Option<Duration> = None;
+
     /// Whether the caches show anything to do. It keeps settled objects out of the queue.
     fn is_due(&self, key: &Key) -> bool;
 
@@ -98,6 +102,16 @@ impl<R: Reconciler> Worker<R> {
         })
     }
 
+    /// Considers the token Secrets that name an account, whenever that account appears.
+    pub fn watch_new_accounts(self: &Arc<Self>) -> &Arc<Self> {
+        self.observe(&self.context.caches.accounts, |worker, change| {
+            if let Change::Stored { before: None, after, seen } = change {
+                let naming = worker.context.caches.secrets_naming(&after.key);
+                naming.into_iter().for_each(|key| worker.consider(key, *seen));
+            }
+        })
+    }
+
     /// For a reconciler that needs to see the changes themselves.
     pub fn observe<F: Facts>(
         self: &Arc<Self>,
@@ -142,7 +156,17 @@ impl<R: Reconciler> AnyWorker for Worker<R> {
             for cache in caches {
                 cache.synced().await;
             }
-            self.queue.run(|| self.resync(), |key| self.work_on(key)).await
+            let tick = async {
+                while let Some(tick) = R::TICK {
+                    tokio::time::sleep(tick).await;
+                    self.resync();
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                never = self.queue.run(|| self.resync(), |key| self.work_on(key)) => never,
+                never = tick => never,
+            }
         };
         work.boxed_local()
     }

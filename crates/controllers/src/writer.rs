@@ -10,10 +10,17 @@ mod fights;
 use std::{convert::Infallible, fmt::Debug};
 
 pub(crate) use action::Action;
+use chrono::TimeDelta;
 use events::Events;
 pub(crate) use events::{Activity, Subject};
 use fights::Fights;
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        authentication::v1::{BoundObjectReference, TokenRequest},
+        core::v1::ServiceAccount,
+    },
+};
 use kube::{
     Api, Resource,
     api::{DeleteParams, PostParams, Preconditions},
@@ -90,7 +97,11 @@ impl Writer {
         edited: &T,
     ) -> Result<Outcome, Error> {
         let key = &read.key;
-        let Some(client) = self.client_for(action, key) else { return Ok(Outcome::Done(None)) };
+        let Some(client) = self.client_for(action, key) else {
+            // Or a dry run would report the same change at every look.
+            read.mark_outdated();
+            return Ok(Outcome::Done(None));
+        };
         let mut rival = None;
         if matches!(action, Action::PublishCa | Action::UpdateSecret)
             && self.fights.is_on(action, key, &read.uid)
@@ -138,6 +149,28 @@ impl Writer {
         action.record(key);
         self.note_write(action, Subject::new(api::SECRETS, secret), &secret.uid, None);
         Ok(Outcome::Done(None))
+    }
+
+    /// A token for the default audience, which dies with `secret`. A dry run gets an empty one.
+    pub async fn request_token<F>(
+        &self,
+        account: &Key,
+        secret: &Object<F>,
+        lifetime: TimeDelta,
+    ) -> Result<String, Error> {
+        let Some(client) = &self.client else { return Ok(String::new()) };
+        let (mut request, some) = (TokenRequest::default(), |text: &str| Some(text.into()));
+        request.spec.expiration_seconds = Some(lifetime.num_seconds());
+        request.spec.bound_object_ref = Some(BoundObjectReference {
+            api_version: some(api::SECRETS.version),
+            kind: some(api::SECRETS.name),
+            name: some(secret.key.name()),
+            uid: some(&secret.uid),
+        });
+        let api = Api::<ServiceAccount>::namespaced(client.kube(), account.namespace());
+        let params = PostParams::default();
+        let reply = self.send(api.create_token_request(account.name(), &params, &request)).await?;
+        Ok(reply.status.map(|status| status.token).unwrap_or_default())
     }
 
     /// Tells the object's owner of a surprise, in an Event. It never waits, and may drop it.
@@ -188,7 +221,6 @@ impl Outcome {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::ServiceAccount;
     use sa_runtime::{Authority, ClientOptions, Source};
 
     use super::*;

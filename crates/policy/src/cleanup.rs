@@ -53,7 +53,8 @@ pub fn forecast(
     settings: &Settings,
     now: Time,
 ) -> Forecast {
-    let spared = referenced || secret.keep || !is_auto_generated(name, secret, account);
+    let spared =
+        referenced || secret.keep || secret.renews() || !is_auto_generated(name, secret, account);
     let Some(unused) = unused_from(secret, settings).filter(|_| !spared).map(|from| from.max(now))
     else {
         return Forecast::default();
@@ -63,6 +64,20 @@ pub fn forecast(
         _ => (Some(unused), unused.date_naive()),
     };
     Forecast { mark, delete: period_after(marked_on, settings).map(|end| end.max(unused)) }
+}
+
+/// Whether it has gone unused for `period`, if that can be told.
+pub fn is_unused(
+    secret: &TokenSecret,
+    period: TimeDelta,
+    tracked_since: Option<NaiveDate>,
+    now: Time,
+) -> Option<bool> {
+    // A stamp shows that use was tracked by its day.
+    let stamped = if let DateLabel::On(day) = secret.last_used { Some(day) } else { None };
+    let tracked_since = stamped.or(tracked_since).filter(|_| !secret.renews())?;
+    let from = unused_from(secret, &Settings { period, tracked_since })?;
+    Some(from <= now)
 }
 
 /// The first instant at which the token counts as unused, if there is one.

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Time, date::DateLabel};
+use crate::{Grant, Terms, Time, date::DateLabel};
 
 pub type Name = Arc<str>;
 pub type Uid = Arc<str>;
@@ -81,6 +81,8 @@ pub struct TokenSecret {
     /// A note on the Secret says that the account with this UID was gone when the Secret arrived.
     /// Boxed, since it is rare.
     pub restored_from: Option<Box<Uid>>,
+    /// `None` for the many that have none.
+    pub terms: Option<Box<Terms>>,
 }
 
 /// What `data.token` claims to be, whatever its signature.
@@ -89,13 +91,14 @@ pub enum Token {
     #[default]
     Empty,
     Malformed,
-    /// A JWT, but not a legacy token.
+    /// A JWT, but neither a legacy token nor one that we renew.
     OtherKind,
     /// It names this Secret, its namespace and the account in its name annotation.
     Own {
         account_uid: Uid,
     },
     Foreign(Box<Claims>),
+    Renewed(Box<Grant>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -117,6 +120,11 @@ pub fn username(namespace: &str, account: &str) -> String {
     format!("system:serviceaccount:{namespace}:{account}")
 }
 
+/// The namespace and the name of the account that a user name stands for.
+pub fn account_in(username: &str) -> Option<(&str, &str)> {
+    username.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
+
 impl TokenSecret {
     pub fn has_token(&self) -> bool {
         self.token != Token::Empty
@@ -128,6 +136,10 @@ impl TokenSecret {
             Token::Own { account_uid } => Some(account_uid),
             _ => None,
         }
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        if let Token::Renewed(grant) = &self.token { Some(grant) } else { None }
     }
 
     /// The account UID that it is tied to, by its annotation or else by its token.

@@ -4,7 +4,7 @@
 
 use chrono::TimeDelta;
 
-use crate::{Account, Reason, Time, Token, TokenSecret, Uid};
+use crate::{Account, Grant, Reason, Time, Token, TokenSecret, Uid};
 
 /// What the API server allows after an expiry or a deletion timestamp.
 const LEEWAY: TimeDelta = TimeDelta::minutes(1);
@@ -107,8 +107,13 @@ pub fn of_secret(
     signature: Signature,
     named: Found<NamedSecret<'_>>,
     account: Found<&Account>,
+    now: Time,
 ) -> Reason {
     match &secret.token {
+        Token::Renewed(grant) => match of_grant(grant, secret, signature, account, now) {
+            Reason::Expired if secret.is_invalidated() => Reason::Invalidated,
+            state => state,
+        },
         Token::Empty => Reason::Empty,
         Token::Malformed => Reason::Malformed,
         Token::OtherKind => Reason::Unverified,
@@ -118,6 +123,27 @@ pub fn of_secret(
             other => other,
         },
     }
+}
+
+fn of_grant(
+    grant: &Grant,
+    secret: &TokenSecret,
+    signature: Signature,
+    account: Found<&Account>,
+    now: Time,
+) -> Reason {
+    let anchor = |same_uid, terminating: bool| Anchor {
+        same_uid,
+        deleted: terminating.then_some(Time::UNIX_EPOCH),
+    };
+    let token = BoundToken {
+        not_before: None,
+        expires: Some(grant.expires),
+        account: account
+            .map(|account| anchor(account.uid == grant.account_uid, account.terminating)),
+        objects: [Some(Found::Is(anchor(grant.is_bound_here, secret.terminating))), None],
+    };
+    of_bound(&token, signature, now)
 }
 
 pub fn of_legacy(

@@ -5,15 +5,23 @@
 
 pub mod cleanup;
 pub mod date;
+pub mod duration;
+pub mod expiry;
 mod facts;
 pub mod fight;
 pub mod health;
 pub mod namespace;
+pub mod privilege;
 mod reason;
+pub mod renewal;
+mod terms;
 pub mod token;
 
-pub use facts::{Account, CaDigest, Claims, Listing, Name, Token, TokenSecret, Uid, username};
+pub use facts::{
+    Account, CaDigest, Claims, Listing, Name, Token, TokenSecret, Uid, account_in, username,
+};
 pub use reason::Reason;
+pub use terms::{Disabler, Grant, Lifespan, Setting, Terms};
 
 /// An instant in UTC.
 pub type Time = chrono::DateTime<chrono::Utc>;

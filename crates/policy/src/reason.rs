@@ -14,11 +14,17 @@ pub enum Reason {
     /// The account of that name has another UID than the Secret is bound to.
     AccountReplaced,
     AccountTerminating,
+    /// The `expires` annotation is no date.
+    BadExpiry,
+    /// The `lifetime` annotation is no duration, or one that the API server would refuse.
+    BadLifetime,
     BadSignature,
     /// The Pod, Secret or Node that a token is bound to is gone, or was replaced.
     BoundObjectGone,
     Empty,
     Expired,
+    /// Its `expires` annotation is under a week away.
+    Expiring,
     /// The token works, but was not issued for the Secret that holds it.
     ForeignToken,
     Immutable,
@@ -29,10 +35,13 @@ pub enum Reason {
     Malformed,
     /// The account went because its namespace is being deleted.
     NamespaceDeleted,
+    /// It has a lifetime, and the renewal controller is off.
+    NotRenewed,
     NotYetValid,
     /// A token was replaced on request.
     Reissued,
     ReissueRefused,
+    RenewalFailed,
     /// A Secret that arrived with an earlier account's identity was given the live account's.
     Restored,
     /// The Secret that the token names is gone, is being deleted, or holds another token.

@@ -117,7 +117,7 @@ pub fn restored_from<'a>(
 ) -> Option<&'a Uid> {
     let uid = secret.tied_to().filter(|uid| live.is_none_or(|account| account.uid != **uid))?;
     let is_plausible = match &secret.token {
-        Token::Empty => true,
+        Token::Empty | Token::Renewed(_) => true,
         Token::Own { .. } => secret.bound_to.is_some() || evidence.signature.rejection().is_none(),
         _ => false,
     };
@@ -150,7 +150,9 @@ fn arrived_stale(
 fn occasion(secret: &TokenSecret, evidence: &Evidence, account: &Account) -> Option<Reason> {
     let predecessor = secret.issued_to().filter(|uid| **uid != account.uid);
     let genuine = evidence.signature == Signature::Valid;
-    if secret.reissue_requested {
+    if secret.renews() {
+        None
+    } else if secret.reissue_requested {
         // A token that works under the current key is not replaced, so it is first checked.
         let current = evidence.signed_by_current_key && secret.issued_to() == Some(&account.uid);
         if current && evidence.signature.rejection().is_none() {
@@ -171,11 +173,16 @@ fn maintain(
     occasion: Option<Reason>,
     settings: &Settings,
 ) -> Verdict {
+    // The renewal controller fills it, in one write.
+    if secret.renews() && !secret.has_token() && occasion.is_none() {
+        return Verdict::Leave;
+    }
     let update = Update {
         token: match occasion {
+            _ if secret.renews() => false,
             Some(Reason::Reissued) => true,
             Some(Reason::Restored) => secret.issued_to() != Some(&account.uid),
-            _ => !secret.has_token(),
+            _ => !secret.has_token() || secret.grant().is_some(),
         },
         ca: settings.ca.is_some() && secret.ca != settings.ca,
         namespace: !secret.has_namespace,

@@ -72,6 +72,11 @@ impl Client {
         self.stack.server_time().map_or_else(Utc::now, |server| server.min(Utc::now()))
     }
 
+    /// The API server's own clock, which is the one that judges a token's expiry.
+    pub fn server_now(&self) -> DateTime<Utc> {
+        self.stack.server_time().unwrap_or_else(Utc::now)
+    }
+
     /// `None` means that the API server itself said that there is no such object. kube's `get_opt`
     /// would take a proxy's 404 for that too.
     pub async fn get<T: Slim>(&self, kind: Kind, key: &Key) -> Result<Option<T>, Error> {

@@ -69,7 +69,7 @@ impl Source {
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let url = url.ok_or("the cluster's server is no URL; write it as https://HOST:PORT")?;
         // Like kubectl, this sends no credential in the clear.
-        if url.scheme_str() == Some("http") {
+        if !has_tls(&url) {
             user.fields = json!({});
         }
         let ca = cluster.take_file("certificate-authority")?;
@@ -100,6 +100,10 @@ impl Source {
     }
 }
 
+fn has_tls(url: &http::Uri) -> bool {
+    url.scheme_str() == Some("https")
+}
+
 impl Connection {
     /// The server's `host:port`.
     pub fn host(&self) -> String {
@@ -109,12 +113,13 @@ impl Connection {
     }
 
     pub fn has_tls(&self) -> bool {
-        self.config.cluster_url.scheme_str() == Some("https")
+        has_tls(&self.config.cluster_url)
     }
 
-    /// The context's namespace, or nothing.
-    pub fn namespace(&self) -> &str {
-        &self.config.default_namespace
+    /// The one given by a flag, else the context's, else `default`.
+    pub fn namespace_or<'a>(&'a self, given: Option<&'a str>) -> &'a str {
+        let namespace = given.unwrap_or(&self.config.default_namespace);
+        if namespace.is_empty() { "default" } else { namespace }
     }
 
     pub fn origin(&self) -> String {

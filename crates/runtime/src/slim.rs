@@ -3,7 +3,7 @@
 //! Each names only the fields that are read. One that is written back also has an [`Unknown`], which
 //! carries the rest through, where k8s-openapi's types would drop whatever is newer than they are.
 
-use std::fmt::Debug;
+use std::{collections::BTreeMap, fmt::Debug};
 
 use chrono::{DateTime, Utc};
 pub use kube::{
@@ -122,12 +122,20 @@ impl Meta {
 
     /// `None` removes the annotation.
     pub fn annotate(&mut self, key: &str, value: Option<&str>) {
-        let annotations = self.known.annotations.get_or_insert_default();
-        match value {
-            Some(value) => annotations.insert(key.into(), value.into()),
-            None => annotations.remove(key),
-        };
+        set(self.known.annotations.get_or_insert_default(), key, value);
     }
+
+    /// `None` removes the label.
+    pub fn set_label(&mut self, key: &str, value: Option<&str>) {
+        set(self.known.labels.get_or_insert_default(), key, value);
+    }
+}
+
+fn set(map: &mut BTreeMap<String, String>, key: &str, value: Option<&str>) {
+    match value {
+        Some(value) => map.insert(key.into(), value.into()),
+        None => map.remove(key),
+    };
 }
 
 fn text(field: &Option<String>) -> &str {

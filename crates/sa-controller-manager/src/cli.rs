@@ -9,7 +9,7 @@ use clap::{
 
 use crate::{
     Outcome, Usage,
-    commands::{audit, check, inspect, reissue, run, signer},
+    commands::{audit, check, convert, inspect, reissue, retire, run, signer},
     flags::RunFlags,
     output,
 };
@@ -33,7 +33,7 @@ const STOCK_FLAGS: [(&str, &str); 7] = [
 ];
 
 /// Runs Kubernetes' ServiceAccount controllers: default accounts, token Secrets, legacy-token
-/// tracking and clean-up, and the root CA.
+/// tracking and clean-up, and the root CA. Also renews and expires token Secrets that ask for it.
 ///
 /// Flags are spelled as in kube-controller-manager, with Go durations (90s, 1h30m) and booleans.
 #[derive(Parser)]
@@ -51,11 +51,15 @@ struct Cli {
 enum Command {
     /// Check, without changing anything, that the controllers would work with these flags
     Check(Box<check::CheckFlags>),
-    /// List token Secrets: which work, and when the cleaner will take them
+    /// List token Secrets: which never expire, what they may do, and who uses them
     Audit(audit::AuditFlags),
+    /// Replace permanent tokens with short-lived ones that are renewed in place
+    Convert(convert::ConvertFlags),
+    /// Disable tokens reversibly, now or on a date, and later delete them
+    Retire(retire::RetireFlags),
     /// Give token Secrets a new token from the current key
     Reissue(reissue::ReissueFlags),
-    /// Explain and verify a ServiceAccount token read from standard input
+    /// Explain and verify a ServiceAccount token, from a Secret or standard input
     Inspect(inspect::InspectFlags),
     /// Sign tokens for kube-apiserver on a Unix socket (ExternalJWTSigner)
     Signer(signer::SignerFlags),
@@ -95,6 +99,8 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
         None => runtime.block_on(run::run(cli.run)),
         Some(Command::Check(flags)) => runtime.block_on(check::run(*flags)),
         Some(Command::Audit(flags)) => runtime.block_on(audit::run(flags)),
+        Some(Command::Convert(flags)) => runtime.block_on(convert::run(flags)),
+        Some(Command::Retire(flags)) => runtime.block_on(retire::run(flags)),
         Some(Command::Reissue(flags)) => runtime.block_on(reissue::run(flags)),
         Some(Command::Inspect(flags)) => runtime.block_on(inspect::run(flags)),
         Some(Command::Signer(flags)) => runtime.block_on(signer::run(flags)),

@@ -1,8 +1,12 @@
-//! One module for each command.
+//! One module for each command, and two for what several share.
 
 pub mod audit;
 pub mod check;
+pub mod convert;
 pub mod inspect;
+mod lookup;
+mod plan;
 pub mod reissue;
+pub mod retire;
 pub mod run;
 pub mod signer;

@@ -9,10 +9,10 @@ use std::{path::PathBuf, time::Duration};
 
 use chrono::TimeDelta;
 use clap::{ArgAction, Args, value_parser};
-pub use connection::{CommandFlags, ConnectionFlags, ScopeFlags};
+pub use connection::{CommandFlags, ConnectionFlags, ScopeFlags, secret_name};
 use election::ElectionFlags;
-pub use election::LeaseFlags;
-pub use file::FlagFile;
+pub use election::LeaderFlags;
+pub use file::{FlagFile, JwksFlag};
 use sa_controllers::{DefaultAccount, Selection, Settings};
 use sa_external_signer::Endpoint;
 use sa_runtime::{Source, Throttle, lease};

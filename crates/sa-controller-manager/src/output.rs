@@ -12,6 +12,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+/// Between the columns of a table.
+pub const PADDING: usize = 2;
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
     Text,
@@ -37,7 +40,7 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
 }
 
 pub fn table(out: &mut dyn Write, rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
-    let mut table = TabWriter::new(out).padding(3);
+    let mut table = TabWriter::new(out).padding(PADDING);
     for row in rows {
         writeln!(
             table,

@@ -33,6 +33,10 @@ pub const SECRETS: Kind = Kind("v1", "secrets");
 pub const CONFIG_MAPS: Kind = Kind("v1", "configmaps");
 pub const PODS: Kind = Kind("v1", "pods");
 pub const EVENTS: Kind = Kind("events.k8s.io/v1", "events");
+pub const ROLES: Kind = Kind("rbac.authorization.k8s.io/v1", "roles");
+pub const ROLE_BINDINGS: Kind = Kind(ROLES.0, "rolebindings");
+pub const CLUSTER_ROLES: Kind = Kind(ROLES.0, "clusterroles");
+pub const CLUSTER_ROLE_BINDINGS: Kind = Kind(ROLES.0, "clusterrolebindings");
 pub const LEASES: Kind = Kind("coordination.k8s.io/v1", "leases");
 
 impl Kind {
@@ -178,6 +182,15 @@ impl Api {
     pub fn token(&self, namespace: &str, secret: &str) -> String {
         let token = |secret: &Value| crate::objects::data(secret, "token");
         token(&self.wait_for(SECRETS, namespace, secret, |secret| !token(secret).is_empty()))
+    }
+
+    /// Waits for a token Secret to hold a short-lived token other than `earlier`.
+    #[track_caller]
+    pub fn renewed_token(&self, namespace: &str, secret: &str, earlier: &str) -> String {
+        wait::until_some(&format!("{secret} to get a new short-lived token"), || {
+            Some(self.token(namespace, secret))
+                .filter(|token| token != earlier && crate::objects::life(token).is_some())
+        })
     }
 
     /// Who the API server takes the token for, if anyone. This counts as a use of the token.

@@ -37,9 +37,15 @@ pub(crate) fn policy() -> Value {
 pub struct Entry(pub Value);
 
 impl Entry {
-    /// Such as `update secrets`.
+    /// Such as `update secrets` or `create serviceaccounts/token`.
     pub fn action(&self) -> String {
-        format!("{} {}", text(&self.0["verb"]), self.resource())
+        let action = format!(
+            "{} {}/{}",
+            text(&self.0["verb"]),
+            self.resource(),
+            text(&self.0["objectRef"]["subresource"])
+        );
+        action.trim_end_matches('/').into()
     }
 
     pub fn resource(&self) -> &str {

@@ -24,7 +24,7 @@ use crate::{
     controller::{QUICK_CLEANER, QUICK_LEASE, assert_no_credential},
     objects::{days_ago, named, track_since},
     proxy::{Fault, Proxy, Rule},
-    wait,
+    stock, wait,
 };
 
 const OPERATIONS: usize = 40;
@@ -82,6 +82,9 @@ impl<'a> Rig<'a> {
         namespaces
             .iter()
             .for_each(|namespace| drop(plane.api.create(NAMESPACES, "", &named(namespace))));
+        // In the rounds that do not restore etcd, which the stock controllers would not survive.
+        let _stock =
+            (!seed.is_multiple_of(2)).then(|| stock::start(plane, &stock::RATE_LIMIT_LIFTED));
         let (finished, outage) = (AtomicBool::new(false), &RwLock::new(()));
         thread::scope(|scope| {
             scope.spawn(|| self.disturb(seed, &finished, outage));

@@ -13,6 +13,10 @@ pub const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 pub const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 pub const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
 pub const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
+pub const LIFETIME: &str = "sa-controller-manager/lifetime";
+pub const EXPIRES: &str = "sa-controller-manager/expires";
+pub const DISABLED: &str = "sa-controller-manager/disabled";
+pub const RENEWED: &str = "sa-controller-manager/renewed";
 pub const ROOT_CA: &str = "kube-root-ca.crt";
 pub const TRACKING: &str = "kube-apiserver-legacy-service-account-token-tracking";
 pub const ONLY_TOKENS: &str = "fieldSelector=type%3Dkubernetes.io%2Fservice-account-token";
@@ -76,6 +80,21 @@ fn unsigned_token(claims: &Value) -> String {
     )
 }
 
+/// A binding of either kind. `role` is `KIND/NAME`.
+pub fn binding(name: &str, role: &str, subject: Value) -> Value {
+    let (kind, role) = role.split_once('/').expect("a kind and a name");
+    merged(named(name), json!({ "roleRef": { "kind": kind, "name": role }, "subjects": [subject] }))
+}
+
+pub fn account_subject(namespace: &str, account: &str) -> Value {
+    json!({ "kind": "ServiceAccount", "namespace": namespace, "name": account })
+}
+
+/// A Pod's spec, with `secret` as a volume.
+pub fn mounting(secret: &str) -> Value {
+    json!({ "volumes": [{ "name": "token", "secret": { "secretName": secret } }] })
+}
+
 pub fn pod(name: &str, spec: Value) -> Value {
     let containers = json!({ "containers": [{ "name": "main", "image": "none" }] });
     json!({ "metadata": { "name": name }, "spec": merged(containers, spec) })
@@ -135,6 +154,17 @@ pub fn listed_secrets(account: &Value) -> Vec<&str> {
 pub fn segment(token: &str, index: usize) -> Value {
     let encoded = token.split('.').nth(index).unwrap_or_default();
     serde_json::from_slice(&BASE64URL.decode(encoded).unwrap_or_default()).unwrap_or_default()
+}
+
+/// The seconds for which a token was issued, or `None` for a permanent one.
+pub fn life(token: &str) -> Option<i64> {
+    let claims = segment(token, 1);
+    Some(claims["exp"].as_i64()? - claims["iat"].as_i64()?)
+}
+
+/// Asks for short-lived tokens.
+pub fn renewing(secret: Value, lifetime: &str) -> Value {
+    merged(secret, annotated(json!({ LIFETIME: lifetime })))
 }
 
 pub fn days_ago(days: i64) -> String {

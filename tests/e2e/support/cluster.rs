@@ -137,22 +137,42 @@ impl Cluster {
         secrets.iter().for_each(|(secret, account)| drop(namespace.filled(secret, account)));
     }
 
+    /// Takes from the controllers the permission that the first release did not have.
+    pub fn forbid_token_requests(&self) {
+        let mut rules = items(&self.api.get(CLUSTER_ROLES, "", ACCOUNT).unwrap()["rules"]).to_vec();
+        rules.retain(|rule| rule["resources"] != json!(["serviceaccounts/token"]));
+        self.api.patch(CLUSTER_ROLES, "", ACCOUNT, &json!({ "rules": rules }));
+        let request =
+            json!({ "verb": "create", "resource": "serviceaccounts", "subresource": "token" });
+        wait::until("RBAC to take effect", || !self.allows(&request));
+    }
+
+    /// Swaps a renewed token for the one that it would be, had it been issued `seconds` earlier.
+    pub fn age(&self, ns: &Namespace<'_>, secret: &str, seconds: i64) -> String {
+        let token = ns.token(secret);
+        let mut claims = segment(&token, 1);
+        for time in ["iat", "nbf", "exp"] {
+            claims[time] = json!(claims[time].as_i64().unwrap() - seconds);
+        }
+        let aged = self.key.sign(&segment(&token, 0), &claims);
+        let hash = tools::stdout(std::process::Command::new("sha256sum").arg(self.new_file(&aged)));
+        ns.patch(
+            SECRETS,
+            secret,
+            with_data(annotated(json!({ RENEWED: hash[..32] })), &[("token", &aged)]),
+        );
+        aged
+    }
+
     /// Gives a user of this name some permissions everywhere. Use it with `--as`.
     pub fn user_allowed(&self, rules: Value) -> String {
-        let (user, rbac) = (format!("user-{}", fastrand::u32(..)), "rbac.authorization.k8s.io");
+        let user = format!("user-{}", fastrand::u32(..));
+        self.api.create(CLUSTER_ROLES, "", &merged(named(&user), json!({ "rules": rules })));
+        let subject = json!({ "kind": "User", "name": user });
         self.api.create(
-            Kind("rbac.authorization.k8s.io/v1", "clusterroles"),
+            CLUSTER_ROLE_BINDINGS,
             "",
-            &merged(named(&user), json!({ "rules": rules })),
-        );
-        let binding = json!({
-            "roleRef": { "apiGroup": rbac, "kind": "ClusterRole", "name": user },
-            "subjects": [{ "apiGroup": rbac, "kind": "User", "name": user }],
-        });
-        self.api.create(
-            Kind("rbac.authorization.k8s.io/v1", "clusterrolebindings"),
-            "",
-            &merged(named(&user), binding),
+            &binding(&user, &format!("ClusterRole/{user}"), subject),
         );
         let first = json!({ "verb": rules[0]["verbs"][0], "resource": rules[0]["resources"][0] });
         wait::until("RBAC to take effect", || self.allows_user(&user, &first));

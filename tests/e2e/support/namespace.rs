@@ -73,6 +73,16 @@ impl Namespace<'_> {
         self.api.token(&self.name, secret)
     }
 
+    #[track_caller]
+    pub fn renewed(&self, secret: &str, earlier: &str) -> String {
+        self.api.renewed_token(&self.name, secret, earlier)
+    }
+
+    #[track_caller]
+    pub fn annotate(&self, secret: &str, annotation: &str, value: impl Into<Value>) {
+        self.patch(SECRETS, secret, annotated(json!({ annotation: value.into() })));
+    }
+
     pub fn username(&self, account: &str) -> String {
         format!("system:serviceaccount:{}:{account}", self.name)
     }

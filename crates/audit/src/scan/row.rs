@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use chrono::NaiveDate;
+use sa_cluster::pod_spec::{Holders, Sample, Users};
 use sa_policy::{
-    Account, Reason, Token, Uid, cleanup,
+    Account, Reason, Token, cleanup,
     date::DateLabel,
-    health::{self, Found},
+    health::{self, Found, Signature},
 };
 use sa_runtime::Key;
 
-use super::{Scanner, TokenSecret};
+use super::{Forecasting, Scanner, TokenSecret, Topic};
+use crate::{log::Caller, rbac::Privilege};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -19,16 +21,12 @@ pub enum Origin {
 }
 
 /// `None` stands for what does not apply, and for what could not be found out.
-#[derive(Debug)]
 pub struct Row {
     pub key: Key,
-    pub uid: Uid,
-    pub fingerprint: Option<u128>,
-    pub account: Option<Key>,
+    pub secret: Arc<TokenSecret>,
     pub origin: Option<Origin>,
     pub state: Reason,
     pub authenticates_as: Option<String>,
-    pub key_id: Option<Arc<str>>,
     pub last_used: Option<NaiveDate>,
     pub protected_by: Option<Vec<String>>,
     /// For a token that is marked already, the day of its mark.
@@ -39,16 +37,42 @@ pub struct Row {
     pub knows_fate: bool,
     /// Why it could not be given a new token.
     pub obstacle: Option<Reason>,
+    pub privilege: Privilege,
+    pub users: Option<Users>,
+    pub copies: Option<Sample>,
+    pub callers: Option<Vec<Caller>>,
+}
+
+impl Row {
+    pub fn facts(&self) -> &sa_policy::TokenSecret {
+        &self.secret.facts.secret
+    }
+
+    pub fn fingerprint(&self) -> Option<u128> {
+        Some(self.secret.facts.signed.as_ref()?.fingerprint)
+    }
+
+    pub fn key_id(&self) -> Option<&str> {
+        self.secret.facts.signed.as_ref()?.key_id.as_deref()
+    }
+
+    /// Whether a Pod or a workload's template is known to name it.
+    pub fn is_mounted(&self) -> bool {
+        self.users.as_ref().is_some_and(|users| users.all.count > 0)
+    }
 }
 
 impl Scanner<'_> {
     pub(super) fn row(
         &self,
-        secret: &TokenSecret,
-        settings: Option<&cleanup::Settings>,
-        tracked: bool,
-        stock_rules: bool,
+        secret: &Arc<TokenSecret>,
+        forecasting: Option<Forecasting>,
+        tracked_since: Found<NaiveDate>,
     ) -> Row {
+        let stock_rules = forecasting.is_some_and(|forecasting| forecasting.stock_rules);
+        let settings = forecasting.zip(tracked_since.known());
+        let settings = settings
+            .map(|(it, tracked_since)| cleanup::Settings { period: it.period, tracked_since });
         let facts = sa_policy::TokenSecret {
             keep: secret.facts.secret.keep && !stock_rules,
             ..secret.facts.secret.clone()
@@ -59,15 +83,15 @@ impl Scanner<'_> {
         let mut protected_by = Some(Vec::new());
         let mut forecast = cleanup::Forecast::default();
         if let (Some(Origin::Auto), Found::Is(account)) = (origin, account) {
-            let holders = self
-                .references
-                .as_ref()
-                .map(|all| all.get(&secret.key).cloned().unwrap_or_default());
-            let referenced = matches!(&holders, Found::Is(holders) if !holders.is_empty());
+            let holders = match stock_rules {
+                true => users(&secret.key, &[&self.pods]),
+                false => users(&secret.key, &[&self.pods, &self.workloads]),
+            };
+            let holders = holders.map(|holders| holders.all.names);
+            let referenced = holders.as_ref().is_some_and(|holders| !holders.is_empty());
             let annotation = facts.keep.then(|| "annotation/keep".to_owned());
-            protected_by =
-                holders.known().map(|holders| annotation.into_iter().chain(holders).collect());
-            if let Some(settings) = settings {
+            protected_by = holders.map(|holders| annotation.into_iter().chain(holders).collect());
+            if let Some(settings) = &settings {
                 forecast = cleanup::forecast(
                     secret.key.name(),
                     &facts,
@@ -82,23 +106,39 @@ impl Scanner<'_> {
             DateLabel::On(day) => Some(day),
             _ => None,
         };
+        // A copied token has the rights of the account that it was issued to.
+        let holder = identity.as_deref().and_then(sa_policy::account_in);
+        let holder = holder
+            .map(|(namespace, name)| Key::new(namespace, name))
+            .or(secret.facts.account.clone());
+        let last_used =
+            if facts.grant().is_some() { DateLabel::Unparsable } else { facts.last_used };
+        let copies =
+            self.copies.as_ref().map(|all| all.get(&secret.key).cloned().unwrap_or_default());
         Row {
+            privilege: self
+                .rbac
+                .as_ref()
+                .zip(holder)
+                .map(|(rbac, holder)| rbac.of(&holder))
+                .unwrap_or_default(),
+            users: users(&secret.key, &[&self.pods, &self.workloads]),
+            copies: copies
+                .filter(|copies| copies.count > 0 || !self.gaps.0.contains_key(&Topic::Copies)),
+            callers: None,
             key: secret.key.clone(),
-            uid: secret.uid.clone(),
-            fingerprint: secret.facts.signed.as_ref().map(|signed| signed.fingerprint),
-            account: secret.facts.account.clone(),
+            secret: secret.clone(),
             origin,
             state,
             authenticates_as: identity.filter(|_| state.authenticates() == Some(true)),
-            key_id: secret.facts.signed.as_ref().and_then(|signed| signed.key_id.clone()),
-            last_used: day(facts.last_used),
+            last_used: day(last_used),
             protected_by: protected_by.filter(|_| origin.is_some()),
             invalidates_on: day(facts.invalid_since)
                 .or(forecast.mark.map(|time| time.date_naive())),
             deletes_on: forecast.delete.map(|time| time.date_naive()),
-            knows_last_use: matches!(facts.last_used, DateLabel::Absent | DateLabel::On(_)),
+            knows_last_use: matches!(last_used, DateLabel::Absent | DateLabel::On(_)),
             knows_fate: origin == Some(Origin::Manual)
-                || (origin.is_some() && (settings.is_some() || !tracked)),
+                || (origin.is_some() && tracked_since != Found::Unknown),
             obstacle: match account {
                 _ if facts.immutable => Some(Reason::Immutable),
                 Found::Missing => Some(Reason::AccountMissing),
@@ -135,12 +175,18 @@ impl Scanner<'_> {
             Some(named) => Found::Is(named),
             None => self.named_secrets.get(&key).map_or(Found::Unknown, Found::as_ref),
         });
-        let signature = signed.map(|signed| self.verifier.signature(signed)).unwrap_or_default();
+        let signature = match facts.secret.grant() {
+            Some(grant) if self.disowned_cohorts.contains(&grant.cohort) => {
+                Signature::IssuerUnknown
+            }
+            _ => signed.map(|signed| self.verifier.signature(signed)).unwrap_or_default(),
+        };
         let state = health::of_secret(
             &facts.secret,
             signature,
             named.map(|named| named.facts.as_named_by(signed)),
             self.account(account.as_ref()),
+            self.client.server_now(),
         );
         (state, account.map(|account| sa_policy::username(account.namespace(), account.name())))
     }
@@ -152,4 +198,14 @@ impl Scanner<'_> {
             _ => Found::Missing,
         }
     }
+}
+
+/// `None` if none is known, and some could not be read.
+fn users(key: &Key, sources: &[&Option<Holders>]) -> Option<Users> {
+    let mut users = Users::default();
+    for found in sources.iter().filter_map(|holders| holders.as_ref()?.get(key)) {
+        users.all.merge(&found.all);
+        users.frozen.merge(&found.frozen);
+    }
+    (users.all.count > 0 || sources.iter().all(|holders| holders.is_some())).then_some(users)
 }

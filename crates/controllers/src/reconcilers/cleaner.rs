@@ -171,9 +171,8 @@ impl Cleaner {
         let (outcome, action, note) = match self.judge(&secret, &usage) {
             Verdict::Leave => return Ok(()),
             Verdict::Mark => {
-                let labels = stored.metadata.known.labels.get_or_insert_default();
-                labels
-                    .insert(api::INVALID_SINCE_LABEL.into(), client.now().date_naive().to_string());
+                let today = client.now().date_naive().to_string();
+                stored.metadata.set_label(api::INVALID_SINCE_LABEL, Some(&today));
                 let outcome =
                     writer.replace(Action::MarkToken, api::SECRETS, &secret, &stored).await?;
                 (outcome, Activity::Mark, MARKED)

@@ -1,15 +1,13 @@
 //! Fills token Secrets, and deletes those whose account is gone.
 
 mod edit;
-mod findings;
 mod notes;
 mod unlisting;
 mod watch;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use futures::FutureExt;
-use parking_lot::Mutex;
 use sa_cluster::{AccountFacts, Secret as Stored, api};
 use sa_jwt::LegacyClaims;
 use sa_policy::{
@@ -40,10 +38,8 @@ pub const TOKENS: Descriptor = Descriptor {
 type Secret = Object<TrackedSecret>;
 type Account = Object<AccountFacts>;
 
-struct Tokens {
+pub(crate) struct Tokens {
     context: Arc<Context>,
-    /// Pairs of account and Secret.
-    by_account: Mutex<BTreeSet<(Key, Key)>>,
 }
 
 /// The end of one attempt on one version of a Secret.
@@ -55,13 +51,13 @@ enum Step {
 
 fn start(setup: &mut Setup) {
     let context = setup.context.clone();
-    let tokens = Tokens { context: context.clone(), by_account: Mutex::default() };
+    let tokens = Tokens { context: context.clone() };
     let worker = setup.add("serviceaccount_tokens_secret", context.settings.token_workers, tokens);
     worker
         .observe(&context.caches.secrets, watch::on_secret)
         .observe(&context.caches.accounts, watch::on_account);
     unlisting::start(setup);
-    findings::start(setup, worker.clone());
+    crate::inventory::start(setup, Some(worker.clone()));
     let measured = worker.clone();
     sa_runtime::metrics::before_scrape(move || measured.export_waits());
     let review_keys = async move { context.keyring.run(&context.client, || worker.resync()).await };
@@ -142,32 +138,30 @@ impl Tokens {
         let can_note = !facts.account_name_invalid && !facts.terminating;
         match token::restored_from(facts, &self.evidence(secret), account) {
             Some(earlier) if can_note && facts.restored_from.as_deref() != Some(earlier) => {
-                Ok(self
-                    .note_restore(secret, stored, earlier)
-                    .await?
-                    .unwrap_or(Step::Finished(next)))
+                self.note_restore(secret, stored, earlier, next).await
             }
             _ => Ok(step),
         }
     }
 
     /// Writes on a Secret that must wait that it was restored, for whichever process comes next.
-    /// `None` once that is done.
+    /// It then goes on waiting until `next`.
     async fn note_restore(
         &self,
         secret: &Secret,
         stored: Option<Stored>,
         earlier: &str,
-    ) -> Result<Option<Step>, Error> {
+        next: Next,
+    ) -> Result<Step, Error> {
         let (writer, action) = (&self.context.writer, Action::NoteRestore);
-        let Some(mut noted) = stored else { return Ok(Some(Step::ReadLive)) };
+        let Some(mut noted) = stored else { return Ok(Step::ReadLive) };
         if let Some(pause) = writer.fights.pause(action, &secret.key, &secret.uid) {
-            return Ok(Some(Step::Finished(Next::After(pause))));
+            return Ok(Step::Finished(Next::After(pause)));
         }
         let note = format!("{}/{earlier}", secret.uid);
         noted.metadata.annotate(api::RESTORED_ANNOTATION, Some(&note));
         let outcome = writer.replace(action, api::SECRETS, secret, &noted).await?;
-        Ok((outcome == Outcome::Stale).then_some(Step::ReadLive))
+        Ok(if outcome == Outcome::Stale { Step::ReadLive } else { Step::Finished(next) })
     }
 
     async fn update(

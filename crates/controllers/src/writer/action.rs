@@ -16,6 +16,10 @@ pub(crate) enum Action {
     MarkToken,
     DeleteToken(Reason),
     RemoveReferences,
+    RenewToken,
+    ReleaseSecret,
+    ExpireToken,
+    ReviveToken,
 }
 
 impl Action {
@@ -31,6 +35,10 @@ impl Action {
             NoteRestore,
             MarkToken,
             RemoveReferences,
+            RenewToken,
+            ReleaseSecret,
+            ExpireToken,
+            ReviveToken,
         ];
         Reason::DELETIONS.map(DeleteToken).into_iter().chain(others).for_each(|action| {
             action.count(0);
@@ -55,7 +63,12 @@ impl Action {
             Self::MarkToken => {
                 tracing::info!(namespace, name, reason = %Reason::Unused, "{message}")
             }
-            Self::IssueToken | Self::StartTracking => tracing::info!(namespace, name, "{message}"),
+            Self::IssueToken
+            | Self::StartTracking
+            | Self::RenewToken
+            | Self::ReleaseSecret
+            | Self::ExpireToken
+            | Self::ReviveToken => tracing::info!(namespace, name, "{message}"),
             _ => tracing::debug!(namespace, name, "{message}"),
         }
     }
@@ -84,6 +97,10 @@ impl Action {
             Self::NoteRestore => ("note_restore", "noted that a waiting token Secret was restored"),
             Self::MarkToken => ("mark_token", "marked a legacy token invalid"),
             Self::DeleteToken(_) => ("delete_token", "deleted a token Secret"),
+            Self::RenewToken => ("renew_token", "wrote a short-lived token"),
+            Self::ReleaseSecret => ("release_secret", "stopped renewing a token Secret"),
+            Self::ExpireToken => ("expire_token", "disabled a token on its expiry date"),
+            Self::ReviveToken => ("revive_token", "revived a token whose expiry date was moved"),
             Self::RemoveReferences => {
                 ("remove_references", "removed deleted Secrets from a ServiceAccount")
             }

@@ -1,7 +1,9 @@
-//! `audit`: the state and fate of every token Secret. It changes nothing, and uses no token.
+//! `audit`: the state, the power and the users of every token Secret. It changes nothing, and uses no token.
 
+mod concern;
 mod item;
 mod summary;
+mod table;
 
 use std::{
     io::{self, Write},
@@ -11,15 +13,20 @@ use std::{
 use anyhow::Result;
 use chrono::NaiveDate;
 use clap::{Args, ValueEnum};
-use item::Item;
-use sa_audit::scan::{Forecasting, Row, Scan, scan};
-use sa_policy::Reason;
+use concern::Concern;
+use item::{Document, Item};
+use sa_audit::{
+    log::Coverage,
+    scan::{Forecasting, Questions, Row, Scan, Topic},
+};
+use sa_policy::Time;
 use serde::Serialize;
 
+use super::lookup::{self, UsersFlags};
 use crate::{
     Outcome,
-    flags::{CleanUpPeriod, CommandFlags, ScopeFlags, delta, go},
-    output::{self, Progress},
+    flags::{CleanUpPeriod, CommandFlags, JwksFlag, ScopeFlags, delta, go},
+    output,
 };
 
 #[derive(Args)]
@@ -31,7 +38,7 @@ pub struct AuditFlags {
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
 
-    /// Print the table's rows alone.
+    /// Print the rows alone, and cut no name short.
     #[arg(long)]
     no_headers: bool,
 
@@ -42,13 +49,23 @@ pub struct AuditFlags {
     #[command(flatten)]
     period: CleanUpPeriod,
 
-    /// Exit with 3 if any token is in one of these states.
+    /// Show only the tokens that are in one of these states.
+    #[arg(long, value_name = "STATES", value_delimiter = ',')]
+    only: Vec<Concern>,
+
+    /// Exit with 3 if any token that is shown is in one of these states.
     #[arg(long, value_name = "STATES", value_delimiter = ',')]
     fail_on: Vec<Concern>,
 
-    /// How soon a token must be invalidated to count as expiring.
+    /// How soon a token must end to count as expiring.
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = go::duration)]
     expiring_within: Duration,
+
+    #[command(flatten)]
+    jwks: JwksFlag,
+
+    #[command(flatten)]
+    users: UsersFlags,
 
     #[command(flatten)]
     connection: CommandFlags,
@@ -60,6 +77,7 @@ enum Format {
     Wide,
     Json,
     Yaml,
+    Csv,
     Name,
 }
 
@@ -72,101 +90,84 @@ enum Rules {
     Ours,
 }
 
-/// What may need attention, the most pressing first.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Concern {
-    /// The token will never work
-    Dead,
-    /// The cleaner has invalidated it, or soon will
-    Expiring,
-    /// It works, but was issued for another Secret or account
-    Foreign,
-    /// The Secret has no token
-    Empty,
-}
-
-impl Concern {
-    fn applies(self, row: &Row, horizon: NaiveDate) -> bool {
-        match self {
-            Self::Dead => row.state.is_dead(),
-            Self::Expiring => {
-                row.state == Reason::Invalidated
-                    || row.invalidates_on.is_some_and(|day| day <= horizon)
-            }
-            Self::Foreign => row.state == Reason::ForeignToken,
-            Self::Empty => row.state == Reason::Empty,
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct Document<'a> {
-    rules: Rules,
-    incomplete: Vec<&'a String>,
-    items: Vec<Item<'a>>,
+/// One audit's findings.
+struct Report<'a> {
+    flags: &'a AuditFlags,
+    found: Scan,
+    log: Option<Coverage>,
+    /// The API server's `host:port`.
+    cluster: String,
+    /// Empty for all.
+    namespace: String,
+    now: Time,
+    /// The last day on which an end counts as soon.
+    horizon: NaiveDate,
 }
 
 pub async fn run(flags: AuditFlags) -> Result<Outcome> {
+    let keys = flags.jwks.load()?;
     let (connection, client) = flags.connection.connect()?;
     let (scope, phrase) = flags.scope.resolve(&connection);
     let rules = if flags.rules == Rules::Stock { "stock" } else { "ours" };
     output::remark(format!("Auditing {phrase}, with --rules={rules}"));
+    if flags.output == Format::Name && flags.only.is_empty() && !flags.fail_on.is_empty() {
+        output::remark(
+            "Warning: --fail-on does not filter, so every Secret is listed. Add --only.",
+        );
+    }
 
     let forecasting =
-        Forecasting { period: flags.period.get(), stock_rules: flags.rules == Rules::Stock };
-    let progress = Progress::start();
-    let advance = |stage, done, total| progress.update(stage, done, total);
-    let mut found = scan(&client, &scope, Some(forecasting), &advance).await?;
-    drop(progress);
+        Some(Forecasting { period: flags.period.get(), stock_rules: flags.rules == Rules::Stock });
+    let questions =
+        Questions { forecasting, keys, tracking: true, privilege: true, ..Questions::default() };
+    let (mut found, log) = flags.users.scan(&client, &scope, questions).await?;
+    let now = client.now();
+    let horizon = (now + delta(flags.expiring_within)).date_naive();
+    let has_any =
+        |concerns: &[Concern], row: &Row| concerns.iter().any(|it| it.applies(row, horizon));
+    found.rows.retain(|row| flags.only.is_empty() || has_any(&flags.only, row));
+    found.rows.sort_by_cached_key(concern::risk);
 
-    let horizon = (client.now() + delta(flags.expiring_within)).date_naive();
-    found.rows.sort_by_cached_key(|row| {
-        let concern =
-            Concern::value_variants().iter().position(|concern| concern.applies(row, horizon));
-        let due = row.invalidates_on.unwrap_or(NaiveDate::MAX);
-        (concern.unwrap_or(usize::MAX), row.state == Reason::Valid, due)
-    });
-    output::results(|out| flags.write(out, &found, &scope.namespace, horizon))?;
-    found.gaps.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
-
-    let fails = |row: &Row| flags.fail_on.iter().any(|concern| concern.applies(row, horizon));
-    Ok(Outcome::of(found.rows.iter().any(fails), found.gaps.is_empty()))
+    let (cluster, namespace) = (connection.host(), scope.namespace);
+    let report = Report { flags: &flags, found, log, cluster, namespace, now, horizon };
+    output::results(|out| report.write(out))?;
+    let is_complete = lookup::report(&report.found.gaps, flags.needed());
+    Ok(Outcome::of(report.found.rows.iter().any(|row| has_any(&flags.fail_on, row)), is_complete))
 }
 
 impl AuditFlags {
-    fn write(
-        &self,
-        mut out: &mut dyn Write,
-        found: &Scan,
-        namespace: &str,
-        horizon: NaiveDate,
-    ) -> io::Result<()> {
-        let items = found.rows.iter().map(Item::from);
-        let document = || Document {
-            rules: self.rules,
-            incomplete: found.gaps.iter().collect(),
-            items: items.clone().collect(),
-        };
-        match self.output {
-            Format::Json => output::json(out, &document()),
+    /// The optional topics that a flag asks about.
+    fn needed(&self) -> &[Topic] {
+        let asks =
+            [&self.only, &self.fail_on].iter().any(|states| states.contains(&Concern::Privileged));
+        if asks { &[Topic::Privilege] } else { &[] }
+    }
+}
+
+impl Report<'_> {
+    fn items(&self) -> impl Iterator<Item = Item<'_>> {
+        self.found.rows.iter().map(|row| Item::new(row, self.now))
+    }
+
+    fn write(&self, mut out: &mut dyn Write) -> io::Result<()> {
+        match self.flags.output {
+            Format::Json => output::json(out, &Document::of(self)),
             Format::Yaml => {
-                serde_saphyr::to_io_writer(&mut out, &document()).map_err(io::Error::other)
+                serde_saphyr::to_io_writer(&mut out, &Document::of(self)).map_err(io::Error::other)
             }
-            Format::Name => {
-                found.rows.iter().try_for_each(|row| writeln!(out, "secret/{}", row.key.name()))
-            }
-            Format::Table | Format::Wide if found.rows.is_empty() => {
+            Format::Csv => item::csv(out, self),
+            Format::Name => self
+                .found
+                .rows
+                .iter()
+                .try_for_each(|row| writeln!(out, "secret/{}", row.key.name())),
+            Format::Table | Format::Wide if self.found.rows.is_empty() => {
                 output::remark("No token Secrets found.");
-                Ok(())
+                summary::stale_users(out, self)
             }
+            Format::Table | Format::Wide if self.flags.no_headers => table::write(out, self),
             Format::Table | Format::Wide => {
-                let width = if self.output == Format::Wide { item::WIDE } else { item::NARROW };
-                let columns = usize::from(!namespace.is_empty())..width;
-                let headers = (!self.no_headers).then(|| item::HEADERS.map(String::from));
-                let lines = headers.into_iter().chain(items.map(Item::cells));
-                output::table(out, lines.map(|cells| cells[columns.clone()].to_vec()))?;
-                let summary = || summary::write(out, found, namespace, self.rules, horizon);
-                (!self.no_headers).then(summary).unwrap_or(Ok(()))
+                table::write(out, self).and_then(|()| summary::write(out, self))
             }
         }
     }

@@ -1,23 +1,20 @@
-//! `inspect`: explain one ServiceAccount token, read from standard input.
+//! `inspect`: explain one ServiceAccount token, from a Secret or from standard input.
 
-use std::{
-    io::{self, IsTerminal, Read},
-    path::PathBuf,
-};
+use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Result, bail};
-use chrono::{DateTime, SecondsFormat};
+use chrono::DateTime;
 use clap::Args;
 use sa_audit::token::{Judgement, bound_object, judge};
-use sa_cluster::{Verifier, api};
+use sa_cluster::{Secret, Verifier, api};
 use sa_jwt::{Jws, KeySet, Payload};
-use sa_policy::Reason;
-use sa_runtime::{Client, Kind};
+use sa_policy::{Reason, duration, expiry};
+use sa_runtime::{Client, Key, Kind};
 use serde::Serialize;
 
 use crate::{
     Outcome,
-    flags::{CommandFlags, FlagFile},
+    flags::{CommandFlags, JwksFlag, object_name, secret_name},
     output::{self, Format},
 };
 
@@ -25,9 +22,16 @@ const LONGEST_INPUT: u64 = 1024 * 1024;
 
 #[derive(Args)]
 pub struct InspectFlags {
-    /// Verify against this JWKS file. No cluster is then asked, unless a flag names one.
-    #[arg(long, value_name = "FILE")]
-    jwks: Option<PathBuf>,
+    /// The Secret whose `token` to explain. [default: read a token from standard input]
+    #[arg(value_name = "NAME", value_parser = secret_name)]
+    secret: Option<String>,
+
+    /// That Secret's namespace. [default: the context's]
+    #[arg(short, long, value_name = "NAMESPACE", value_parser = object_name, requires = "secret")]
+    namespace: Option<String>,
+
+    #[command(flatten)]
+    jwks: JwksFlag,
 
     /// How the result is written.
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
@@ -51,6 +55,8 @@ struct Report {
     audiences: Vec<String>,
     issued_at: Option<String>,
     expires_at: Option<String>,
+    /// Of the tokens that its Secret asks for.
+    lifetime: Option<String>,
     #[serde(rename = "keyID")]
     key_id: Option<String>,
     algorithm: Option<String>,
@@ -68,13 +74,15 @@ struct Object {
 }
 
 pub async fn run(flags: InspectFlags) -> Result<Outcome> {
-    let parse_keys = |bytes: &[u8]| {
-        KeySet::parse(bytes)
-            .ok_or("it is no JWKS; save one with `kubectl get --raw /openid/v1/jwks`")
+    let keys = flags.jwks.load()?;
+    let (input, client) = match &flags.secret {
+        Some(name) => {
+            let (connection, client) = flags.connection.connect()?;
+            let key = Key::new(connection.namespace_or(flags.namespace.as_deref()), name);
+            (read_secret(&client, &key).await?, Some(client))
+        }
+        None => (read_input()?, None),
     };
-    let jwks = flags.jwks.as_ref().map(|path| FlagFile::new("--jwks", path));
-    let keys = jwks.map(|file| file.load(parse_keys)).transpose()?;
-    let input = read_input()?;
     let token = input.trim_start_matches('\u{feff}').trim();
     let token = token.strip_prefix("Bearer ").unwrap_or(token);
 
@@ -86,7 +94,7 @@ pub async fn run(flags: InspectFlags) -> Result<Outcome> {
             Report { valid: Some(false), reason, ..Report::default() }
         }
         Some(jws) => {
-            let (verifier, cluster, trouble) = connect(&flags.connection, keys).await;
+            let (verifier, cluster, trouble) = connect(&flags.connection, client, keys).await;
             let mut judgement = judge(token, &jws, &verifier, cluster.as_ref()).await?;
             if let Some(trouble) = trouble {
                 judgement.gaps = vec![format!("cannot ask the cluster: {trouble:#}")];
@@ -103,6 +111,14 @@ pub async fn run(flags: InspectFlags) -> Result<Outcome> {
     })?;
     report.incomplete.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
     Ok(Outcome::of(report.valid == Some(false), report.valid.is_some()))
+}
+
+async fn read_secret(client: &Client, key: &Key) -> Result<String> {
+    match client.get::<Secret>(api::SECRETS, key).await?.map(|secret| secret.token()) {
+        None => bail!("there is no Secret {key}; check the name and -n"),
+        Some(token) if token.is_empty() => bail!("Secret {key} has nothing under `token`"),
+        Some(token) => Ok(token),
+    }
 }
 
 fn read_input() -> Result<String> {
@@ -136,15 +152,16 @@ fn diagnose(input: &str) -> &'static str {
 /// A cluster that cannot be reached leaves the token to be explained all the same.
 async fn connect(
     flags: &CommandFlags,
+    client: Option<Client>,
     keys: Option<KeySet>,
 ) -> (Verifier, Option<Client>, Option<anyhow::Error>) {
     let from_file = keys.is_some();
     let verifier = Verifier::with_keys(keys.unwrap_or_default());
-    if from_file && !flags.names_a_cluster() {
+    if from_file && client.is_none() && !flags.names_a_cluster() {
         return (verifier, None, None);
     }
     let reach = async {
-        let (_, client) = flags.connect()?;
+        let client = client.map_or_else(|| flags.connect().map(|(_, client)| client), Ok)?;
         if !from_file {
             verifier.refresh(&client).await?;
         }
@@ -157,15 +174,13 @@ async fn connect(
 }
 
 impl Report {
-    fn new(jws: &Jws<'_>, Judgement { state, signature, objects, gaps }: Judgement) -> Self {
+    fn new(jws: &Jws<'_>, Judgement { state, signature, objects, terms, gaps }: Judgement) -> Self {
         let object = |kind: Kind, name: &str, uid: Option<&str>| {
             let found = objects.iter().find(|(found, _)| *found == kind);
             let state = found.map(|(_, presence)| format!("{presence:?}"));
             Some(Object { kind: kind.name, name: name.into(), uid: uid.map(Into::into), state })
         };
-        let time = |seconds: Option<i64>| {
-            Some(DateTime::from_timestamp(seconds?, 0)?.to_rfc3339_opts(SecondsFormat::Secs, true))
-        };
+        let time = |seconds: Option<i64>| DateTime::from_timestamp(seconds?, 0).map(expiry::format);
         let common = Self {
             valid: state.authenticates(),
             reason: state.to_string(),
@@ -182,6 +197,7 @@ impl Report {
                 bound_to: object(api::SECRETS, &claims.secret, None),
                 namespace: Some(claims.namespace),
                 issuer: Some(claims.issuer),
+                expires_at: terms.expires.value().map(expiry::format),
                 ..common
             },
             Payload::Bound(claims) => Self {
@@ -196,6 +212,7 @@ impl Report {
                 audiences: claims.audiences().to_vec(),
                 issued_at: time(claims.iat),
                 expires_at: time(claims.exp),
+                lifetime: terms.lifetime.value().map(duration::format),
                 node: claims.bindings.node.map(|node| node.name),
                 namespace: Some(claims.bindings.namespace),
                 issuer: Some(claims.iss),
@@ -230,6 +247,12 @@ impl Report {
             ("Audiences:", (!self.audiences.is_empty()).then(|| self.audiences.join(", "))),
             ("Issued:", self.issued_at.clone()),
             ("Expires:", self.expires_at.clone().or(self.r#type.map(|_| "never".into()))),
+            (
+                "Renews:",
+                self.lifetime
+                    .as_ref()
+                    .map(|lifetime| format!("in its Secret, with a lifetime of {lifetime}")),
+            ),
             ("Key:", self.algorithm.as_ref().map(key)),
             ("Signature:", self.signature.clone()),
         ];

@@ -2,21 +2,23 @@
 
 mod swap;
 
-use std::{
-    io::{self, IsTerminal},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
 use anyhow::{Result, bail};
-use clap::{ArgAction, ArgGroup, Args};
-use sa_audit::scan::{Row, scan};
+use clap::{ArgGroup, Args};
+use sa_audit::scan::{Questions, Row};
 use sa_cluster::{Secret, api, verifier};
-use sa_policy::Reason;
-use sa_runtime::{Client, Error, for_each, lease};
+use sa_controllers::RENEWAL;
+use sa_policy::{Reason, health::Found};
+use sa_runtime::{Client, Error, for_each};
 
+use super::{
+    lookup::{self, UsersFlags},
+    plan::confirm,
+};
 use crate::{
-    Outcome, Usage,
-    flags::{CommandFlags, LeaseFlags, ScopeFlags, go},
+    Outcome,
+    flags::{CommandFlags, LeaderFlags, ScopeFlags, go},
     output::{self, Progress, count},
 };
 
@@ -45,14 +47,11 @@ pub struct ReissueFlags {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = go::positive_duration)]
     timeout: Duration,
 
-    /// Whether the controllers hold a Lease. With false, they are asked to replace working tokens
-    /// although no Lease shows that they run.
-    #[arg(long, value_name = "BOOL", default_value = "true", value_parser = go::boolean)]
-    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    leader_elect: bool,
+    #[command(flatten)]
+    users: UsersFlags,
 
     #[command(flatten)]
-    lease: LeaseFlags,
+    leader: LeaderFlags,
 
     #[command(flatten)]
     connection: CommandFlags,
@@ -84,6 +83,8 @@ enum Action {
     Repair,
     /// Copies of the token will stop working.
     Replace,
+    /// The renewal controller is asked to act early.
+    Renew,
     Refuse(String),
 }
 
@@ -92,27 +93,24 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     let (scope, phrase) = flags.scope.resolve(connection);
     output::remark(format!("Looking at {phrase}"));
 
-    let progress = Progress::start();
-    let mut found =
-        scan(client, &scope, None, &|stage, done, total| progress.update(stage, done, total))
-            .await?;
-    let held = lease::if_held(client, &flags.lease.key()).await;
-    let key = held.as_ref().map(|held| held.as_ref()?.metadata.annotation(api::KEY_ID_ANNOTATION));
-    let leader = match key {
-        Ok(Some("")) => Leader::CannotSign,
-        Ok(Some(key)) => Leader::SignsWith(key.into()),
-        Ok(None) if flags.leader_elect => Leader::Absent,
-        _ => Leader::Unknown,
+    let (mut found, _) = flags.users.scan(client, &scope, Questions::default()).await?;
+    let announced = flags.leader.find(client).await;
+    let leader = match announced.announces(api::KEY_ID_ANNOTATION) {
+        Found::Is("") => Leader::CannotSign,
+        Found::Is(key) => Leader::SignsWith(key.into()),
+        Found::Missing => Leader::Absent,
+        Found::Unknown => Leader::Unknown,
     };
+    let (progress, renews) = (Progress::start(), !announced.lacks(&RENEWAL));
     if let Some(key_id) = &flags.key_id {
         check_key(client, key_id, &found.rows, leader.key().filter(|_| !flags.dead)).await?;
     }
     found.rows.retain(|row| {
         (!flags.dead || row.state.is_dead())
-            && flags.key_id.as_ref().is_none_or(|id| row.key_id.as_deref() == Some(id))
+            && flags.key_id.as_ref().is_none_or(|id| row.key_id() == Some(id))
     });
     let (mut plan, total) = (Vec::new(), found.rows.len());
-    let judge = async |row| Ok(Step { action: decide(client, &row, &leader).await?, row });
+    let judge = async |row| Ok(Step { action: decide(client, &row, &leader, renews).await?, row });
     for_each(found.rows, judge, |step| {
         plan.push(step);
         progress.update("planning", plan.len(), Some(total));
@@ -121,15 +119,15 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     drop(progress);
     plan.sort_by(|one, other| one.row.key.cmp(&other.row.key));
 
-    found.gaps.iter().for_each(|gap| output::remark(format!("incomplete: {gap}")));
+    let is_complete = lookup::report(&found.gaps, &[]);
     show(&plan, &leader)?;
     plan.retain(|step| !matches!(step.action, Action::Refuse(_)));
     if !plan.is_empty() && !flags.yes {
-        confirm(plan.len())?;
+        confirm("Reissue", plan.len())?;
     }
     let reissued =
         swap::carry_out(client, &scope, &plan, flags.timeout, leader.key().is_none()).await?;
-    Ok(Outcome::of(false, reissued == total && found.gaps.is_empty()))
+    Ok(Outcome::of(false, reissued == total && is_complete))
 }
 
 /// A rotation retires the key next, so neither a typing error nor haste may pass for success.
@@ -144,7 +142,7 @@ async fn check_key(
             "the controllers still sign with that key; switch keys first, and allow them 15 s to notice"
         );
     }
-    let in_use = rows.iter().any(|row| row.key_id.as_deref() == Some(key_id));
+    let in_use = rows.iter().any(|row| row.key_id() == Some(key_id));
     if !in_use
         && verifier::published_keys(client).await?.is_none_or(|keys| keys.get(key_id).is_none())
     {
@@ -155,8 +153,13 @@ async fn check_key(
     Ok(())
 }
 
-async fn decide(client: &Client, row: &Row, leader: &Leader) -> Result<Action, Error> {
-    let is_current = leader.key().is_some() && row.key_id.as_deref() == leader.key();
+async fn decide(
+    client: &Client,
+    row: &Row,
+    leader: &Leader,
+    renews: bool,
+) -> Result<Action, Error> {
+    let is_current = leader.key().is_some() && row.key_id() == leader.key();
     let refuse = |why: &str| Ok(Action::Refuse(why.into()));
     match (row.state, row.obstacle) {
         (Reason::Empty, _) => refuse("it has no token yet; `kubectl events` may say why"),
@@ -165,6 +168,13 @@ async fn decide(client: &Client, row: &Row, leader: &Leader) -> Result<Action, E
         }
         (_, Some(Reason::Unverified)) => refuse("cannot tell whether its account exists"),
         (_, Some(obstacle)) => refuse(&format!("a new token would not work either ({obstacle})")),
+        _ if row.facts().renews() => match row.facts().is_invalidated() {
+            true => refuse("its renewals have ended; `retire --undo` resumes them"),
+            false if renews => Ok(Action::Renew),
+            false => refuse(
+                "it has a lifetime, and no token-renewal-controller runs; start one, or use `convert --undo`",
+            ),
+        },
         (Reason::Unverified, _) => refuse("cannot tell whether it works"),
         _ if matches!(leader, Leader::CannotSign) => {
             refuse("sa-controller-manager cannot sign at present; its log says why")
@@ -217,11 +227,18 @@ fn show(plan: &[Step], leader: &Leader) -> io::Result<()> {
                 "reissue; it stays refused until its invalid-since label is removed".into()
             }
             Action::Replace => "reissue; copies of the current token will stop working".into(),
+Action::Renew => "renew now; the earlier token lasts until it expires".into(),
             Action::Refuse(why) => format!("refuse: {why}"),
         };
-        vec![row.key.namespace().into(), row.key.name().into(), row.state.to_string(), action]
+        vec![
+            row.key.namespace().into(),
+            row.key.name().into(),
+            row.state.to_string(),
+            lookup::users_cell(row, 3),
+            action,
+        ]
     };
-    let headers = ["NAMESPACE", "NAME", "REASON", "PLAN"].map(String::from).to_vec();
+    let headers = ["NAMESPACE", "NAME", "REASON", "USED-BY", "PLAN"].map(String::from).to_vec();
     output::results(|out| output::table(out, [headers].into_iter().chain(plan.iter().map(line))))?;
 
     let working = plan.iter().filter(|step| step.action == Action::Replace).count();
@@ -236,22 +253,6 @@ fn show(plan: &[Step], leader: &Leader) -> io::Result<()> {
             "No sa-controller-manager that fills tokens is known to lead. If none answers, dead tokens \
              are cleared for kube-controller-manager to fill.",
         );
-    }
-    Ok(())
-}
-
-fn confirm(secrets: usize) -> Result<()> {
-    if !io::stdin().is_terminal() {
-        bail!(Usage(
-            "nothing was changed; there is no terminal to confirm on, so add --yes to go ahead"
-                .into()
-        ));
-    }
-    eprint!("Reissue {}? [y/N] ", count(secrets, "token"));
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
-        bail!("nothing was changed");
     }
     Ok(())
 }

@@ -45,7 +45,13 @@ pub async fn run(flags: RunFlags) -> Result<Outcome> {
         lease::export_status(flags.election.lease.key().name(), &authority);
     }
     let elector = election.map(|election| {
-        Arc::new(Elector::new(lease_client, client.link().clone(), election, authority.clone()))
+        let elector =
+            Elector::new(lease_client, client.link().clone(), election, authority.clone());
+        elector.announce(
+            api::CONTROLLERS_ANNOTATION,
+            Some(&settings.controllers.to_string().replace(' ', "")),
+        );
+        Arc::new(elector)
     });
     let signs = credentials.key.is_some();
     let manager = Manager::new(settings, client, authority.clone(), credentials);

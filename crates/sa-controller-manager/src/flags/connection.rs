@@ -128,13 +128,20 @@ pub struct ScopeFlags {
 }
 
 impl ScopeFlags {
+    /// False if only the kubeconfig's context says what is covered.
+    pub fn is_explicit(&self) -> bool {
+        self.all_namespaces
+            || self.namespace.is_some()
+            || self.selector.is_some()
+            || !self.names.is_empty()
+    }
+
     /// The scope, and a phrase that states it.
     pub fn resolve(&self, connection: &Connection) -> (Scope, String) {
-        let namespace = self.namespace.as_deref().unwrap_or(connection.namespace());
-        let namespace = match namespace {
-            _ if self.all_namespaces => "",
-            "" => "default",
-            named => named,
+        let namespace = if self.all_namespaces {
+            ""
+        } else {
+            connection.namespace_or(self.namespace.as_deref())
         };
         let place = match namespace {
             "" => "all namespaces".into(),
@@ -148,6 +155,6 @@ impl ScopeFlags {
 }
 
 /// Takes what `-o name` prints, too.
-fn secret_name(text: &str) -> Result<String, String> {
+pub fn secret_name(text: &str) -> Result<String, String> {
     object_name(text.strip_prefix("secret/").unwrap_or(text))
 }

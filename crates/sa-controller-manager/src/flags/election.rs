@@ -1,7 +1,10 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
-use sa_runtime::{Key, lease};
+use sa_cluster::api;
+use sa_controllers::Descriptor;
+use sa_policy::health::Found;
+use sa_runtime::{Client, Key, Meta, lease};
 
 use super::{go, object_name};
 use crate::Usage;
@@ -48,6 +51,50 @@ pub struct LeaseFlags {
 impl LeaseFlags {
     pub fn key(&self) -> Key {
         Key::new(&self.leader_elect_resource_namespace, &self.leader_elect_resource_name)
+    }
+}
+
+/// How a command finds out what the controllers do.
+#[derive(Args)]
+#[command(next_help_heading = "Finding the controllers")]
+pub struct LeaderFlags {
+    /// Whether the controllers hold a Lease. With false, they are taken to run although none shows it.
+    #[arg(long, value_name = "BOOL", default_value = "true", value_parser = go::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    leader_elect: bool,
+
+    #[command(flatten)]
+    lease: LeaseFlags,
+}
+
+/// The Lease's metadata, which holds what the leader announces.
+pub struct Leader(Found<Meta>);
+
+impl LeaderFlags {
+    pub async fn find(&self, client: &Client) -> Leader {
+        Leader(match lease::if_held(client, &self.lease.key()).await {
+            Ok(Some(held)) => Found::Is(held.metadata),
+            Ok(None) if self.leader_elect => Found::Missing,
+            _ => Found::Unknown,
+        })
+    }
+}
+
+impl Leader {
+    pub fn announces(&self, annotation: &str) -> Found<&str> {
+        match &self.0 {
+            Found::Is(lease) => lease.annotation(annotation).into(),
+            Found::Missing => Found::Missing,
+            Found::Unknown => Found::Unknown,
+        }
+    }
+
+    /// False too if that cannot be told.
+    pub fn lacks(&self, controller: &Descriptor) -> bool {
+        match self.announces(api::CONTROLLERS_ANNOTATION) {
+            Found::Is(list) => !controller.is_chosen_by(list),
+            found => found == Found::Missing,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use sa_jwt::KeySet;
 use sa_runtime::file;
 
 use crate::mount;
@@ -45,5 +46,22 @@ impl FlagFile {
         parse: impl Fn(&[u8]) -> Result<T, E>,
     ) -> Result<T> {
         self.parse(&self.read()?, parse)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct JwksFlag {
+    /// Verify signatures against this JWKS file, instead of the API server's.
+    #[arg(long, value_name = "FILE")]
+    jwks: Option<PathBuf>,
+}
+
+impl JwksFlag {
+    pub fn load(&self) -> Result<Option<KeySet>> {
+        let parse = |bytes: &[u8]| {
+            KeySet::parse(bytes)
+                .ok_or("it is no JWKS; save one with `kubectl get --raw /openid/v1/jwks`")
+        };
+        self.jwks.as_ref().map(|path| FlagFile::new("--jwks", path).load(parse)).transpose()
     }
 }

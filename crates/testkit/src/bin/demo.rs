@@ -6,7 +6,7 @@ use std::{fs, time::Instant};
 
 use sa_testkit::{
     Api, ControlPlane, Controller,
-    api::{ACCOUNTS, CONFIG_MAPS, EVENTS, NAMESPACES, SECRETS},
+    api::{ACCOUNTS, CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, EVENTS, NAMESPACES, PODS, SECRETS},
     control_plane::Options,
     controller::QUICK_CLEANER,
     objects::*,
@@ -34,6 +34,7 @@ fn main() {
     authenticate(&plane.api, &token);
     retire_legacy_tokens(&plane.api);
     audit(&plane);
+    convert_and_retire(&plane);
     delete_account(&plane.api, &token);
     fail_over(&plane, leader);
     println!("\nEvery step passed. Cleaning up.");
@@ -133,31 +134,51 @@ fn retire_legacy_tokens(api: &Api) {
     saw("expired is deleted, and its account no longer lists it");
 }
 
+/// Runs a command of the product, and shows its results.
+fn run(plane: &ControlPlane, command: &str) -> String {
+    did(&format!("sa-controller-manager {command}"));
+    let output = tools::stdout(
+        tools::product().args(command.split(' ')).env("KUBECONFIG", plane.admin_kubeconfig()),
+    );
+    output.lines().for_each(saw);
+    output
+}
+
 fn audit(plane: &ControlPlane) {
-    step("An audit shows each token's state and fate");
-    did("create a Secret with junk for a token, and a legacy token last used 350 days ago");
+    step("An audit shows which tokens are dangerous, and who uses them");
+    did("create tokens for an administrator and for a Pod, and a Secret with junk for a token");
     let (api, junk) = (&plane.api, json!({ "data": { "token": encode("junk") } }));
     api.create(SECRETS, SHOP, &merged(token_secret("pasted", "ci"), junk));
-    // The annotation keeps it from this demo's impatient cleaner. The stock one would not heed it.
-    let idle = json!({ "labels": { LAST_USED: days_ago(350) }, "annotations": { "sa-controller-manager/keep": "true" } });
-    api.create(ACCOUNTS, SHOP, &account("backup", &["backup-token"]));
-    api.create(
-        SECRETS,
-        SHOP,
-        &merged(token_secret("backup-token", "backup"), json!({ "metadata": idle })),
-    );
-    api.token(SHOP, "backup-token");
-    let run = |arguments: &[&str]| {
-        did(&format!("sa-controller-manager {}", arguments.join(" ")));
-        let output = tools::stdout(
-            tools::product().args(arguments).env("KUBECONFIG", plane.admin_kubeconfig()),
+    for (account, role) in [("deployer", "cluster-admin"), ("metrics", "system:monitoring")] {
+        api.create(ACCOUNTS, SHOP, &named(account));
+        let subject = account_subject(SHOP, account);
+        api.create(
+            CLUSTER_ROLE_BINDINGS,
+            "",
+            &binding(account, &format!("ClusterRole/{role}"), subject),
         );
-        output.lines().for_each(saw);
-        output
-    };
-    assert!(run(&["audit", "-n", SHOP]).contains("1 dead"));
-    run(&["reissue", "-n", SHOP, "--dead", "--yes"]);
+        api.create(SECRETS, SHOP, &token_secret(&format!("{account}-token"), account));
+        api.token(SHOP, &format!("{account}-token"));
+    }
+    api.wait_until_accepted(&api.token(SHOP, "metrics-token"));
+    api.create(PODS, SHOP, &pod("prometheus-0", mounting("metrics-token")));
+    assert!(run(plane, "audit -n shop").contains("3 permanent, 1 privileged"));
+    run(plane, "reissue -n shop --dead --yes");
     api.wait_until_accepted(&api.token(SHOP, "pasted"));
+}
+
+fn convert_and_retire(plane: &ControlPlane) {
+    step("A mounted token becomes short-lived, and an unused one is retired");
+    let api = &plane.api;
+    let permanent = ["metrics-token", "deployer-token"].map(|secret| api.token(SHOP, secret));
+    run(plane, "convert --mounted -n shop --yes");
+    run(plane, "retire -n shop deployer-token --yes");
+    wait::until("both to be refused", || {
+        permanent.iter().all(|token| api.identity(token).is_none())
+    });
+    let renewed = api.renewed_token(SHOP, "metrics-token", "");
+    api.wait_until_accepted(&renewed);
+    saw("both permanent tokens are refused, and the new one in metrics-token works");
 }
 
 fn delete_account(api: &Api, token: &str) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
-use super::operations::{bound_uid, is_abandoned, owner, token_uid};
+use super::operations::*;
 use crate::{
     ControlPlane,
     api::{ACCOUNTS, SECRETS},
@@ -60,7 +60,7 @@ pub(super) fn check(entries: &[Entry], namespaces: &[String], resumptions: &[Dat
 /// Every token is judged by the API server: it works if and only if its account lives.
 pub(super) fn check_tokens(plane: &ControlPlane, namespace: &str) {
     for secret in
-        plane.api.list(SECRETS, namespace, "").iter().filter(|secret| !is_abandoned(secret))
+        plane.api.list(SECRETS, namespace, "").iter().filter(|secret| !is_disabled(secret))
     {
         let (token, account) = (data(secret, "token"), owner(secret));
         let expected = plane
@@ -120,20 +120,35 @@ impl Log<'_> {
     fn check_secret_update(&self, write: &Entry) {
         let (before, after) =
             (self.before(&write.0["requestObject"]["metadata"], write), &stored(write));
-        let kept =
-            data(before, "token").is_empty() || before["data"]["token"] == after["data"]["token"];
-        assert!(
-            kept || self.was_deleted(&token_uid(before), write),
-            "a working token was changed: {}",
-            before["metadata"]
-        );
-        let ours = [
+        let (old, new) = (data(before, "token"), data(after, "token"));
+        let (renews, was_renewed) =
+            (!annotation(before, LIFETIME).is_empty(), !annotation(before, RENEWED).is_empty());
+        let is_justified = match renews {
+            _ if old == new => true,
+            true => {
+                holds_its_bound_token(after) && !is_disabled(before) && !is_past_its_date(before)
+            }
+            false if was_renewed && life(&old).is_some() => !new.is_empty() && life(&new).is_none(),
+            false => old.is_empty() || self.was_deleted(&token_uid(before), write),
+        };
+        assert!(is_justified, "a token was changed without cause: {}", before["metadata"]);
+        let mut ours = vec![
             "/data/token",
             "/data/ca.crt",
             "/data/namespace",
             "/metadata/annotations/kubernetes.io~1service-account.uid",
             "/metadata/annotations/sa-controller-manager~1restored",
         ];
+        if renews || was_renewed {
+            ours.push("/metadata/annotations/sa-controller-manager~1renewed");
+            ours.push("/metadata/labels/kubernetes.io~1legacy-token-last-used");
+        }
+        let is_expiry =
+            is_past_its_date(before) && !is_disabled(before) && is_disabled_by_its_date(after);
+        if is_expiry || (!is_past_its_date(before) && is_disabled_by_its_date(before)) {
+            ours.push("/metadata/annotations/sa-controller-manager~1disabled");
+            ours.push("/metadata/labels/kubernetes.io~1legacy-token-invalid-since");
+        }
         assert_eq!(
             without(before, &ours),
             without(after, &ours),

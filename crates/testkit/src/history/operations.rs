@@ -30,13 +30,18 @@ pub enum Operation {
     Revive(&'static str),
     SpoilRootCa,
     DeleteRootCa,
+    /// Gives the Secret a lifetime.
+    Renew(&'static str, &'static str),
+    StopRenewing(&'static str),
+    /// Gives it an expiry date so many days ago.
+    Expire(&'static str, i64),
 }
 
 pub fn operations(seed: u64, count: usize) -> Vec<Operation> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let next = |_| {
         let (account, secret) = (ACCOUNT_NAMES[rng.usize(..3)], SECRET_NAMES[rng.usize(..5)]);
-        match rng.u8(..26) {
+        match rng.u8(..33) {
             0..3 => Operation::CreateAccount(account),
             3 => Operation::DeleteAccount(account),
             4 | 5 => Operation::RecreateAccount(account),
@@ -49,13 +54,25 @@ pub fn operations(seed: u64, count: usize) -> Vec<Operation> {
             21 | 22 => Operation::Abandon(secret),
             23 => Operation::Revive(secret),
             24 => Operation::SpoilRootCa,
-            _ => Operation::DeleteRootCa,
+            25 => Operation::DeleteRootCa,
+            26..29 => Operation::Renew(secret, ["24h", "1h", "soon"][rng.usize(..3)]),
+            29 => Operation::StopRenewing(secret),
+            30 | 31 => Operation::Expire(secret, 1),
+            _ => Operation::Expire(secret, -30),
         }
     };
     (0..count).map(next).collect()
 }
 
 impl Operation {
+    /// Whether a running kube-controller-manager would soon act on it too. Its cleaner runs once a day.
+    pub fn is_for_stock(self) -> bool {
+        !matches!(
+            self,
+            Self::Abandon(_) | Self::Renew(..) | Self::StopRenewing(_) | Self::Expire(..)
+        )
+    }
+
     pub fn apply(self, api: &Api, namespace: &str) {
         let send = |method, kind: crate::Kind, name, body: Value| {
             let (code, reply) = api.request(method, &kind.path(namespace, name), &body);
@@ -116,6 +133,22 @@ impl Operation {
                 );
             }
             Self::Revive(secret) => send("PATCH", SECRETS, secret, in_use()),
+            Self::Renew(secret, lifetime) => {
+                send("PATCH", SECRETS, secret, renewing(json!({}), lifetime))
+            }
+            Self::StopRenewing(secret) => {
+                // Otherwise it would count as last used today, and be marked if midnight came.
+                let in_use = labelled(json!({ LAST_USED: days_ago(-2) }));
+                send(
+                    "PATCH",
+                    SECRETS,
+                    secret,
+                    merged(in_use, annotated(json!({ LIFETIME: null }))),
+                );
+            }
+            Self::Expire(secret, days) => {
+                send("PATCH", SECRETS, secret, annotated(json!({ EXPIRES: days_ago(days) })))
+            }
             Self::SpoilRootCa => {
                 send("PATCH", CONFIG_MAPS, ROOT_CA, json!({ "data": { "extra": "x" } }))
             }
@@ -124,21 +157,47 @@ impl Operation {
     }
 }
 
+pub(super) fn annotation<'a>(secret: &'a Value, name: &str) -> &'a str {
+    text(&secret["metadata"]["annotations"][name])
+}
+
 pub(super) fn owner(secret: &Value) -> &str {
-    text(&secret["metadata"]["annotations"][ACCOUNT_NAME])
+    annotation(secret, ACCOUNT_NAME)
 }
 
 pub(super) fn bound_uid(secret: &Value) -> &str {
-    text(&secret["metadata"]["annotations"][ACCOUNT_UID])
+    annotation(secret, ACCOUNT_UID)
 }
 
 pub(super) fn token_uid(secret: &Value) -> String {
-    text(&segment(&data(secret, "token"), 1)["kubernetes.io/serviceaccount/service-account.uid"])
-        .into()
+    let claims = segment(&data(secret, "token"), 1);
+    let legacy = claims["kubernetes.io/serviceaccount/service-account.uid"].as_str();
+    legacy.unwrap_or(text(&claims["kubernetes.io"]["serviceaccount"]["uid"])).into()
+}
+
+pub(super) fn holds_its_bound_token(secret: &Value) -> bool {
+    let claims = &segment(&data(secret, "token"), 1)["kubernetes.io"];
+    claims["secret"]["uid"] == uid(secret) && claims["serviceaccount"]["name"] == owner(secret)
+}
+
+pub(super) fn is_disabled(secret: &Value) -> bool {
+    !secret["metadata"]["labels"][INVALID_SINCE].is_null()
+}
+
+pub(super) fn is_past_its_date(secret: &Value) -> bool {
+    !annotation(secret, EXPIRES).is_empty() && *annotation(secret, EXPIRES) < *days_ago(0)
+}
+
+pub(super) fn is_disabled_by_its_date(secret: &Value) -> bool {
+    annotation(secret, DISABLED)
+        == format!("expiry/{}", text(&secret["metadata"]["labels"][INVALID_SINCE]))
 }
 
 pub(super) fn is_abandoned(secret: &Value) -> bool {
-    !secret["metadata"]["labels"][INVALID_SINCE].is_null()
+    let is_old = |label| {
+        secret["metadata"]["labels"][label].as_str().is_some_and(|day| *day < *days_ago(100))
+    };
+    is_old(INVALID_SINCE) && is_old(LAST_USED) && annotation(secret, LIFETIME).is_empty()
 }
 
 /// The first thing in the namespace that a controller has yet to do. With `patient`, a Secret may
@@ -156,10 +215,26 @@ pub fn unsettled(plane: &ControlPlane, namespace: &str, patient: bool) -> Option
         return Some("the root CA is missing or wrong".into());
     }
     let problem = |secret: &Value| {
+        match (is_past_its_date(secret), is_disabled(secret)) {
+            (true, false) => return Some("is not disabled"),
+            (false, true) if is_disabled_by_its_date(secret) => return Some("is not revived"),
+            _ => {}
+        }
         let Some(account) = account(owner(secret)) else {
             // One that a lagging cache had filled for a dead account waits like an empty one.
             return (!patient).then_some("has no account");
         };
+        let token = data(secret, "token");
+        match annotation(secret, LIFETIME) {
+            "" if life(&token).is_some() || !annotation(secret, RENEWED).is_empty() => {
+                return Some("is not released");
+            }
+            "" => {}
+            // Such a one keeps whatever it has.
+            lifetime if lifetime == "soon" || is_disabled(secret) => return None,
+            _ if !holds_its_bound_token(secret) => return Some("is not renewed"),
+            _ => {}
+        }
         let complete = bound_uid(secret) == uid(account) && token_uid(secret) == uid(account);
         if !complete || data(secret, "ca.crt") != ca || data(secret, "namespace") != namespace {
             return Some("is not filled for its account");

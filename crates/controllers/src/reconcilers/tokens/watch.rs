@@ -1,24 +1,15 @@
 //! From changes in the caches to the Secrets that they concern.
 
 use sa_cluster::AccountFacts;
-use sa_runtime::{Change, Key, Seen};
+use sa_runtime::{Change, Seen};
 
 use super::{Secret, Tokens};
 use crate::{Action, AnyWorker, TrackedSecret, Worker, history::AccountEnd};
 
 pub(super) fn on_secret(worker: &Worker<Tokens>, change: &Change<'_, TrackedSecret>) {
-    let entry = |secret: &Secret| Some((secret.facts.account.clone()?, secret.key.clone()));
-    let (before, after) = match *change {
-        Change::Stored { before, after, .. } => (before.and_then(entry), entry(after)),
-        Change::Removed { before, .. } => (entry(before), None),
-        Change::Relisted => return worker.resync(),
-    };
-    if before != after {
-        let mut by_account = worker.by_account.lock();
-        before.map(|entry| by_account.remove(&entry));
-        by_account.extend(after);
-    }
-    if let Change::Stored { before, after, seen } = *change {
+    if let Change::Relisted = change {
+        worker.resync();
+    } else if let Change::Stored { before, after, seen } = *change {
         match before {
             Some(before) => worker.witness_change(before, after, seen),
             None if seen == Seen::Watched => worker.witness_creation(after),
@@ -39,7 +30,7 @@ pub(super) fn on_account(worker: &Worker<Tokens>, change: &Change<'_, AccountFac
         Change::Removed { before, version, seen } => (before, Some(version), seen),
         Change::Relisted => return worker.resync(),
     };
-    for key in worker.secrets_naming(&account.key) {
+    for key in worker.context.caches.secrets_naming(&account.key) {
         let Some(secret) = worker.context.caches.secrets.get(&key) else { continue };
         let mut history = secret.facts.history.lock();
         match gone_at {
@@ -84,11 +75,5 @@ impl Tokens {
         if before.facts.account != after.facts.account {
             (history.account_end, history.born_with, history.waiting) = (None, None, None);
         }
-    }
-
-    pub fn secrets_naming(&self, account: &Key) -> Vec<Key> {
-        let by_account = self.by_account.lock();
-        let from = by_account.range((account.clone(), Key::new("", ""))..);
-        from.take_while(|(named, _)| named == account).map(|(_, secret)| secret.clone()).collect()
     }
 }

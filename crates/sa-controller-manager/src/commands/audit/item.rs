@@ -1,24 +1,57 @@
-//! One token Secret, as a JSON item and as a table row.
+//! An audit for programs: JSON, YAML and CSV.
 
-use sa_audit::scan::{Origin, Row};
-use serde::Serialize;
+use std::io::{self, Write};
 
-pub(super) const HEADERS: [&str; WIDE] = [
-    "NAMESPACE",
-    "NAME",
-    "ACCOUNT",
-    "ORIGIN",
-    "WORKS",
-    "REASON",
-    "LAST-USED",
-    "INVALIDATES",
-    "DELETES",
-    "PROTECTED-BY",
-    "AUTHENTICATES-AS",
-    "KEY",
+use sa_audit::{
+    log,
+    rbac::Via,
+    scan::{Origin, Row},
+};
+use sa_policy::{Disabler, Lifespan, Time, duration, expiry, privilege::Level};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::{Report, Rules};
+use crate::output;
+
+#[rustfmt::skip]
+const CSV_COLUMNS: [&str; 25] = [
+    "namespace", "name", "serviceAccount", "privilege", "privilegeVia", "lifespan", "lifetime", "expiresAt",
+    "authenticates", "reason", "authenticatesAs", "createdAt", "ageDays", "lastUsed", "usedBy", "usedByCount",
+    "copies", "callers", "disabledBy", "refusedAttemptOn", "origin", "protectedBy", "invalidatesOn", "deletesOn",
+    "keyID",
 ];
-pub(super) const NARROW: usize = 9;
-pub(super) const WIDE: usize = 12;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Document<'a> {
+    scanned_at: String,
+    cluster: &'a str,
+    rules: Rules,
+    incomplete: Vec<&'a str>,
+    notes: Vec<&'a str>,
+    audit_log: Option<Log<'a>>,
+    #[serde(serialize_with = "one_by_one")]
+    items: &'a Report<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Log<'a> {
+    from: Option<String>,
+    to: Option<String>,
+    events: u64,
+    skipped_lines: u64,
+    stale_token_users: Vec<StaleUser<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StaleUser<'a> {
+    namespace: &'a str,
+    service_account: &'a str,
+    callers: Vec<Caller<'a>>,
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,7 +65,21 @@ pub(super) struct Item<'a> {
     authenticates_as: Option<&'a str>,
     #[serde(rename = "keyID")]
     key_id: Option<&'a str>,
+    created_at: Option<String>,
+    age_days: Option<i64>,
+    lifespan: Option<&'static str>,
+    lifetime: Option<String>,
+    expires_at: Option<String>,
+    disabled_by: Option<&'static str>,
     last_used: Option<String>,
+    refused_attempt_on: Option<String>,
+    privilege: Option<&'static str>,
+    privilege_via: Vec<&'a Via>,
+    used_by: Option<&'a [String]>,
+    used_by_count: Option<usize>,
+    copies: Option<&'a [String]>,
+    copies_count: Option<usize>,
+    callers: Option<Vec<Caller<'a>>>,
     protected_by: Option<&'a [String]>,
     invalidates_on: Option<String>,
     deletes_on: Option<String>,
@@ -40,10 +87,61 @@ pub(super) struct Item<'a> {
     unknown_dates: Vec<&'static str>,
 }
 
-impl<'a> From<&'a Row> for Item<'a> {
-    fn from(row: &'a Row) -> Self {
-        let [last_used, invalidates_on, deletes_on] =
-            [row.last_used, row.invalidates_on, row.deletes_on]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Caller<'a> {
+    user_agent: &'a str,
+    #[serde(rename = "sourceIP")]
+    source_ip: &'a str,
+    requests: u64,
+    last_seen: String,
+}
+
+impl<'a> Document<'a> {
+    pub fn of(report: &'a Report<'a>) -> Self {
+        let [incomplete, notes] = report.found.gaps.split(report.flags.needed());
+        let audit_log = report.log.as_ref().map(|log| Log {
+            from: log.span.map(|(first, _)| expiry::format(first)),
+            to: log.span.map(|(_, last)| expiry::format(last)),
+            events: log.events,
+            skipped_lines: log.skipped_lines,
+            stale_token_users: Vec::from_iter(log.stale.iter().map(|(account, found)| StaleUser {
+                namespace: account.namespace(),
+                service_account: account.name(),
+                callers: callers(found),
+            })),
+        });
+        let (scanned_at, rules) = (expiry::format(report.now), report.flags.rules);
+        Self {
+            scanned_at,
+            cluster: &report.cluster,
+            rules,
+            incomplete,
+            notes,
+            audit_log,
+            items: report,
+        }
+    }
+}
+
+fn one_by_one<S: Serializer>(report: &Report<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(report.items())
+}
+
+fn callers(callers: &[log::Caller]) -> Vec<Caller<'_>> {
+    Vec::from_iter(callers.iter().map(|log::Caller { who, requests, last_seen }| Caller {
+        user_agent: &who.user_agent,
+        source_ip: &who.source_ip,
+        requests: *requests,
+        last_seen: expiry::format(*last_seen),
+    }))
+}
+
+impl<'a> Item<'a> {
+    pub fn new(row: &'a Row, now: Time) -> Self {
+        let (facts, users) = (row.facts(), row.users.as_ref().map(|users| &users.all));
+        let [last_used, refused_attempt_on, invalidates_on, deletes_on] =
+            [row.last_used, expiry::refused_attempt(facts), row.invalidates_on, row.deletes_on]
                 .map(|day| day.map(|day| day.to_string()));
         let dates = [
             ("lastUsed", row.knows_last_use),
@@ -58,13 +156,27 @@ impl<'a> From<&'a Row> for Item<'a> {
                 .collect(),
             namespace: row.key.namespace(),
             name: row.key.name(),
-            service_account: row.account.as_ref().map(|account| account.name()),
+            service_account: row.secret.facts.account.as_ref().map(|account| account.name()),
             origin: row.origin.map(|origin| if origin == Origin::Auto { "auto" } else { "manual" }),
             authenticates: row.state.authenticates(),
             reason: row.state.to_string(),
             authenticates_as: row.authenticates_as.as_deref(),
-            key_id: row.key_id.as_deref(),
+            key_id: row.key_id(),
+            created_at: facts.created.map(expiry::format),
+            age_days: facts.created.map(|created| (now - created).num_days()),
+            lifespan: facts.lifespan().map(Lifespan::name),
+            lifetime: facts.terms().lifetime.value().map(duration::format),
+            expires_at: facts.expires_at().map(expiry::format),
+            disabled_by: facts.terms().disabled_by.map(Disabler::name),
             last_used,
+            refused_attempt_on,
+            privilege: row.privilege.level().map(Level::name),
+            privilege_via: row.privilege.via.iter().map(|via| &**via).collect(),
+            used_by: users.map(|users| &*users.names),
+            used_by_count: users.map(|users| users.count),
+            copies: row.copies.as_ref().map(|copies| &*copies.names),
+            copies_count: row.copies.as_ref().map(|copies| copies.count),
+            callers: row.callers.as_deref().map(callers),
             protected_by: row.protected_by.as_deref(),
             invalidates_on,
             deletes_on,
@@ -72,25 +184,42 @@ impl<'a> From<&'a Row> for Item<'a> {
     }
 }
 
-impl Item<'_> {
-    /// `-` is for what does not apply, and `?` for what could not be found out.
-    pub fn cells(self) -> [String; WIDE] {
-        let protected_by = self.protected_by.map(|holders| holders.join(","));
-        let or_else = |field| if self.unknown_dates.contains(&field) { "?" } else { "" };
-        [
-            self.namespace,
-            self.name,
-            self.service_account.unwrap_or("?"),
-            self.origin.unwrap_or("?"),
-            self.authenticates.map_or("?", |works| if works { "yes" } else { "no" }),
-            &self.reason,
-            self.last_used.as_deref().unwrap_or(or_else("lastUsed")),
-            self.invalidates_on.as_deref().unwrap_or(or_else("invalidatesOn")),
-            self.deletes_on.as_deref().unwrap_or(or_else("deletesOn")),
-            protected_by.as_deref().unwrap_or("?"),
-            self.authenticates_as.unwrap_or_default(),
-            self.key_id.unwrap_or_default(),
-        ]
-        .map(|cell| if cell.is_empty() { "-" } else { cell }.to_owned())
+pub(super) fn csv(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
+    let mut write = || {
+        let mut writer = csv::Writer::from_writer(&mut *out);
+        if !report.flags.no_headers {
+            writer.write_record(CSV_COLUMNS)?;
+        }
+        for item in report.items() {
+            let item = serde_json::json!(item);
+            writer.write_record(CSV_COLUMNS.map(|column| as_text(&cell(&item[column]))))?;
+        }
+        csv::Result::Ok(writer.flush()?)
+    };
+    // The kind tells a reader that has stopped early from a failure.
+    write().map_err(|error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    })
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(cell)).join(" | "),
+        Value::Object(fields) => {
+            Vec::from_iter(fields.iter().map(|(name, it)| format!("{name}: {}", cell(it))))
+                .join(", ")
+        }
+        other => other.to_string(),
     }
+}
+
+/// A spreadsheet runs a cell that begins like a formula, and some split cells at a semicolon.
+fn as_text(cell: &str) -> String {
+    let starts_formula =
+        |part: &str| part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+    let guard = |part: &str| if starts_formula(part) { format!("'{part}") } else { part.into() };
+    Vec::from_iter(output::escape_controls(cell).split(';').map(guard)).join(";")
 }

@@ -5,66 +5,185 @@ use std::{
     io::{self, Write},
 };
 
-use chrono::NaiveDate;
-use sa_audit::scan::{Row, Scan};
-use sa_policy::Reason;
+use chrono::TimeDelta;
+use sa_audit::scan::{Origin, Row};
+use sa_policy::{
+    Lifespan, Reason, cleanup,
+    expiry::{self, Deletion, Verdict},
+    health::Found,
+};
 
-use super::{Concern, Rules};
-use crate::output::{self, count};
+use super::{Concern, Report, Rules};
+use crate::{
+    commands::lookup,
+    output::{self, count},
+};
 
+const UNUSED_DAYS: i64 = 90;
 /// Tenants can make up key ids without end.
 const MOST_KEYS: usize = 20;
+const LONGEST_KEY_ID: usize = 80;
 
-pub(super) fn write(
-    out: &mut dyn Write,
-    found: &Scan,
-    namespace: &str,
-    rules: Rules,
-    horizon: NaiveDate,
-) -> io::Result<()> {
+/// Each token is in one group at most, in this order of advice.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Unused,
+    Mounted,
+    UsedOutside,
+    Quiet,
+    Foreign,
+    DeadAndNeeded,
+    Dead,
+    Empty,
+    Refused,
+    Overdue,
+    Expiring,
+    TakenByCleaner,
+    Deletable,
+}
+
+pub(super) fn write(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
+    let Report { found, horizon, flags, .. } = report;
     writeln!(out)?;
     by_key(out, &found.rows)?;
 
-    let whose = if rules == Rules::Stock {
-        "kube-controller-manager's rules (--rules=stock)"
-    } else {
-        "sa-controller-manager's rules (--rules=ours)"
-    };
-    writeln!(out, "\n{}. Dates follow {whose}.", count(found.rows.len(), "token Secret"))?;
-    let scope = if namespace.is_empty() { "-A".into() } else { format!("-n {namespace}") };
-    let keep = if rules == Rules::Stock {
-        "use it"
-    } else {
-        "annotate it sa-controller-manager/keep=true"
-    };
-    let advice = [
-        (Concern::Dead, format!("dead: delete what is not needed, then run `sa-controller-manager reissue --dead {scope}`")),
-        (Concern::Expiring, format!("invalidated by {horizon}: to keep one, remove any invalid-since label and {keep}")),
-        (Concern::Foreign, "issued for another Secret or account: see -o wide, and create each again without its data".into()),
-        (Concern::Empty, "empty: `kubectl events` in its namespace may say why".into()),
-    ];
-    let mut settled = true;
-    for (concern, advice) in advice {
-        let affected = found.rows.iter().filter(|row| concern.applies(row, horizon)).count();
-        if affected > 0 {
-            settled = false;
-            writeln!(out, "  {affected} {}", output::escape_controls(&advice))?;
-        }
+    let having =
+        |concern: Concern| found.rows.iter().filter(move |row| concern.applies(row, *horizon));
+    let both =
+        having(Concern::Permanent).filter(|row| Concern::Privileged.applies(row, *horizon)).count();
+    let (permanent, privileged) =
+        (having(Concern::Permanent).count(), having(Concern::Privileged).count());
+    let at_least =
+        if found.rows.iter().all(|row| row.privilege.is_known) { "" } else { "at least " };
+    let total = count(found.rows.len(), "token Secret");
+    writeln!(
+        out,
+        "\n{total}: {permanent} permanent, {at_least}{privileged} privileged, {at_least}{both} both."
+    )?;
+
+    let mut groups = BTreeMap::<Group, (usize, &Row)>::new();
+    for row in &found.rows {
+        group(row, report)
+            .into_iter()
+            .for_each(|group| groups.entry(group).or_insert((0, row)).0 += 1);
     }
-    if !found.tracked {
+    for (group, (size, riskiest)) in &groups {
+        let (what, next) = advice(*group, riskiest, report);
+        writeln!(out, "  {size} {what}\n      {}", output::escape_controls(&next))?;
+    }
+    if found.tracked_since == Found::Missing {
         writeln!(
             out,
             "  The cleaner will do nothing: the tracking ConfigMap in kube-system holds no date."
         )?;
     }
-    match found.gaps.is_empty() {
-        false => writeln!(
-            out,
-            "  This audit is incomplete; standard error says what it could not find out."
-        ),
-        true if settled => writeln!(out, "  Nothing needs attention."),
-        true => Ok(()),
+    if !found.gaps.0.is_empty() {
+        writeln!(out, "  Some things are unknown; standard error says which, and why.")?;
+    } else if groups.is_empty() {
+        writeln!(out, "  Nothing needs attention.")?;
     }
+    stale_users(out, report)?;
+    let cleaner = if flags.rules == Rules::Stock {
+        "the stock cleaner (--rules=stock)"
+    } else {
+        "our cleaner (--rules=ours)"
+    };
+    writeln!(
+        out,
+        "Privilege is from RBAC; other authorizers are not seen. Dates marked if-idle follow {cleaner}."
+    )
+}
+
+fn group(row: &Row, report: &Report<'_>) -> Option<Group> {
+    let (facts, now) = (row.facts(), report.now);
+    let is = |concern: Concern| concern.applies(row, report.horizon);
+    let is_unused = cleanup::is_unused(
+        facts,
+        TimeDelta::days(UNUSED_DAYS),
+        report.found.tracked_since.known(),
+        now,
+    );
+    let has_users = lookup::users(row).1 > 0;
+    let was_used_lately =
+        row.last_used.is_some_and(|day| (now.date_naive() - day).num_days() <= UNUSED_DAYS);
+    let is_needed = has_users || was_used_lately;
+    let is_cleaners = row.origin == Some(Origin::Auto) && facts.terms().disabled_by.is_none();
+    Some(match facts.lifespan() {
+        _ if is(Concern::Dead)
+            && (is_needed || row.users.is_none() || facts.renews())
+            && row.obstacle.is_none()
+            && !facts.is_invalidated() =>
+        {
+            Group::DeadAndNeeded
+        }
+        _ if is(Concern::Dead) => Group::Dead,
+        _ if is(Concern::Empty) => Group::Empty,
+        _ if is(Concern::Foreign) => Group::Foreign,
+        _ if is(Concern::Refused) => Group::Refused,
+        Some(Lifespan::Disabled) if is_cleaners && has_users => Group::TakenByCleaner,
+        Some(Lifespan::Disabled)
+            if !row.is_mounted() && expiry::deletion(facts, now) == Deletion::Allowed =>
+        {
+            Group::Deletable
+        }
+        _ if expiry::decide(facts, now) == Verdict::Expire => Group::Overdue,
+        Some(Lifespan::Expiring | Lifespan::Renewing) if is(Concern::Expiring) => Group::Expiring,
+        _ if !is(Concern::Permanent) => return None,
+        _ if row.is_mounted() => Group::Mounted,
+        _ if is_needed => Group::UsedOutside,
+        _ if is_unused == Some(true) => Group::Unused,
+        _ => Group::Quiet,
+    })
+}
+
+/// What the group's tokens have in common, and the next command. One that takes names has the first.
+fn advice(group: Group, first: &Row, report: &Report<'_>) -> (String, String) {
+    let all =
+        if report.namespace.is_empty() { "-A".into() } else { format!("-n {}", report.namespace) };
+    let one = format!("-n {} {}", first.key.namespace(), first.key.name());
+    let (ours, date) = (sa_controllers::NAME, (report.now + TimeDelta::days(30)).date_naive());
+    match group {
+        Group::Unused => (
+            format!("permanent and unused for {UNUSED_DAYS} days. Disable them, which can be undone:"),
+            format!("{ours} retire --unused-for {UNUSED_DAYS}d {all}"),
+        ),
+        Group::Mounted => ("permanent and named by workloads. Make them renew:".into(), format!("{ours} convert --mounted {all}")),
+        Group::UsedOutside => (
+            "permanent and used, but not by a known workload. Tell each one's users, and set a date:".into(),
+            format!("{ours} retire --on {date} {one}"),
+        ),
+        Group::Quiet => (
+            format!("permanent with no sign of use, though not for {UNUSED_DAYS} days yet. Disable each, which can be undone:"),
+            format!("{ours} retire {one}"),
+        ),
+        Group::Foreign => ("issued for another Secret or account. See which, and create each again without its data:".into(), format!("{ours} inspect {one}")),
+        Group::DeadAndNeeded => ("dead, and perhaps still wanted. Replace each:".into(), format!("{ours} reissue {one}")),
+        Group::Dead => ("dead, and of no use. Delete each:".into(), format!("kubectl delete secret {one}")),
+        Group::Empty => ("empty. Events may say why:".into(), format!("kubectl events -n {} --for secret/{}", first.key.namespace(), first.key.name())),
+        Group::Refused => ("disabled, but tried since. Find out who still has each:".into(), format!("{ours} audit --find-copies --audit-log FILE -o wide {one}")),
+        Group::Overdue => ("past the expiry date and not disabled, so no token-expiry-controller is at work. Do it now:".into(), format!("{ours} retire --due {all}")),
+        Group::Expiring => (format!("to expire by {}. If one needs more time:", report.horizon), format!("{ours} retire --on DATE {one}")),
+        Group::TakenByCleaner => ("disabled by the cleaner, though something refers to them. Revive each:".into(), format!("{ours} retire --undo {one}")),
+        Group::Deletable => ("disabled for over a week, and not missed. Delete them:".into(), format!("{ours} retire --delete {all}")),
+    }
+}
+
+pub(super) fn stale_users(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
+    let Some(stale) = report.log.as_ref().map(|log| &log.stale).filter(|stale| !stale.is_empty())
+    else {
+        return Ok(());
+    };
+    writeln!(
+        out,
+        "\nThese accounts' Pods go on using a token after it is replaced. Have them read the file again:"
+    )?;
+    let line = |(account, callers): (&sa_runtime::Key, &Vec<sa_audit::log::Caller>)| {
+        let requests = callers.iter().map(|caller| caller.requests as usize).sum();
+        let agent = callers.first().and_then(|caller| caller.who.user_agent.split(' ').next());
+        vec![format!("  {account}"), count(requests, "request"), agent.unwrap_or_default().into()]
+    };
+    output::table(out, stale.iter().map(line))?;
+    writeln!(out)
 }
 
 fn by_key(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
@@ -76,7 +195,7 @@ fn by_key(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
             Some(false) => 1,
             None => 3,
         };
-        keys.entry(row.key_id.as_deref().unwrap_or("(none)")).or_default()[column] += 1;
+        keys.entry(row.key_id().unwrap_or("(none)")).or_default()[column] += 1;
     }
     let mut keys = Vec::from_iter(keys);
     // Keys with tokens that would be lost come first, so they are the last to be cut.
@@ -84,9 +203,12 @@ fn by_key(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
         std::cmp::Reverse((working + invalidated + unknown, *dead))
     });
     let headers =
-        ["SIGNING KEY", "WORKING", "INVALIDATED", "DEAD", "UNKNOWN"].map(String::from).to_vec();
+        ["SIGNING KEY", "WORKING", "DISABLED", "DEAD", "UNKNOWN"].map(String::from).to_vec();
     let line = |(key, counts): &(&str, [usize; 4])| {
-        [key.to_string()].into_iter().chain(counts.map(|n| n.to_string())).collect()
+        [super::table::shorten(key, LONGEST_KEY_ID)]
+            .into_iter()
+            .chain(counts.map(|n| n.to_string()))
+            .collect()
     };
     output::table(out, [headers].into_iter().chain(keys.iter().take(MOST_KEYS).map(line)))?;
     match keys.len().saturating_sub(MOST_KEYS) {

@@ -41,6 +41,8 @@ impl Stock {
                 .fix("begin that list with *"));
         } else if settings.dry_run {
             return Ok(Status::Skipped.because("a dry run replaces nothing"));
+        } else if pods.is_empty() && !settings.controllers.0.iter().any(|it| it.upstream) {
+            return Ok(Status::Skipped.because("these flags replace none of them"));
         } else if pods.is_empty() {
             return by_newest_root_ca(client).await;
         }

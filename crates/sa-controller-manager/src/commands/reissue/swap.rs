@@ -7,7 +7,7 @@
 use std::{cell::Cell, collections::HashMap, time::Duration};
 
 use anyhow::Result;
-use sa_audit::scan::{Scope, scan};
+use sa_audit::scan::{Questions, Scope, scan};
 use sa_cluster::{Secret, api};
 use sa_policy::Reason;
 use sa_runtime::{Client, Error, for_each};
@@ -18,12 +18,11 @@ use tokio::{
 
 use super::{Action, NO_REVOKING, Step};
 use crate::{
+    commands::plan::{POLL_INTERVAL, retrying},
     output::{self, Progress},
     service::any_signal,
 };
 
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
-const ATTEMPTS: usize = 5;
 /// Those that end a process, and that a terminal, a shell or a supervisor may send.
 const SIGNALS: [SignalKind; 7] = [
     SignalKind::hangup(),
@@ -102,7 +101,7 @@ pub(super) async fn carry_out(
 
     let mut verdicts = HashMap::new();
     if swaps.all.iter().any(|swap| swap.state == State::Reissued) {
-        match scan(client, scope, None, &|_, _, _| {}).await {
+        match scan(client, scope, Questions::default(), &|_, _, _| {}).await {
             Ok(found) => verdicts.extend(found.rows.into_iter().map(|row| (row.key, row.state))),
             Err(error) => output::remark(format!("incomplete: {error}")),
         }
@@ -143,7 +142,7 @@ impl Swap<'_> {
                 format!("not reissued: it was filled with the same dead token again; {CHECK_KEY}")
             }
             _ if interrupted => "not reissued: interrupted".into(),
-            _ if self.step.action == Action::Repair => {
+            _ if self.step.action != Action::Replace => {
                 "not reissued: sa-controller-manager did not answer; its log says why".into()
             }
             _ => format!(
@@ -154,7 +153,7 @@ impl Swap<'_> {
 }
 
 fn request(step: &Step, secret: &mut Secret) {
-    let request = step.row.fingerprint.map(api::reissue_request);
+    let request = step.row.fingerprint().map(api::fingerprint_text);
     secret.metadata.annotate(api::REISSUE_ANNOTATION, request.as_deref());
 }
 
@@ -184,7 +183,7 @@ impl Swaps<'_> {
             if state == State::Untouched && interrupted.get() {
                 return Ok(false);
             }
-            match apply(client, swap.step, edit).await {
+            match retrying(async || attempt(client, swap.step, edit).await).await {
                 Ok(next) => swap.state = next,
                 // A request may have landed all the same, so this Secret has to be visited again.
                 Err(error) if state == State::Untouched && error.is_transient() => {
@@ -204,23 +203,11 @@ impl Swaps<'_> {
     }
 }
 
-/// Each attempt reads the Secret again, so one that follows a lost reply repeats nothing.
-async fn apply(client: &Client, step: &Step, edit: Edit<'_>) -> Result<State, Error> {
-    for _ in 1..ATTEMPTS {
-        match attempt(client, step, edit).await {
-            Err(error) if error.is_transient() || error.code() == Some(409) => {
-                sleep(POLL_INTERVAL).await
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt(client, step, edit).await
-}
-
 async fn attempt(client: &Client, step: &Step, edit: Edit<'_>) -> Result<State, Error> {
     let key = &step.row.key;
     let stored = client.get::<Secret>(api::SECRETS, key).await?;
-    let Some(mut secret) = stored.filter(|stored| *stored.metadata.uid() == *step.row.uid) else {
+    let Some(mut secret) = stored.filter(|stored| *stored.metadata.uid() == *step.row.secret.uid)
+    else {
         return Ok(State::Gone);
     };
     let state = state_of(step, &secret);
@@ -233,10 +220,10 @@ async fn attempt(client: &Client, step: &Step, edit: Edit<'_>) -> Result<State, 
 }
 
 fn state_of(step: &Step, secret: &Secret) -> State {
-    let request = step.row.fingerprint.map(api::reissue_request);
+    let request = step.row.fingerprint().map(api::fingerprint_text);
     match secret.value("token") {
         [] => State::Cleared,
-        token if Some(sa_jwt::fingerprint(token)) != step.row.fingerprint => State::Reissued,
+        token if Some(sa_jwt::fingerprint(token)) != step.row.fingerprint() => State::Reissued,
         _ if secret.metadata.annotation(api::REISSUE_ANNOTATION) == request.as_deref() => {
             State::Requested
         }

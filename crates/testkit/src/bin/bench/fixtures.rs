@@ -4,7 +4,7 @@ use std::{ops::Deref, time::Duration};
 
 use sa_testkit::{
     ControlPlane, Controller, Kind,
-    api::{ACCOUNTS, CONFIG_MAPS, NAMESPACES, SECRETS},
+    api::{ACCOUNTS, CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, NAMESPACES, SECRETS},
     control_plane::Options,
     objects::*,
     pki::SigningKey,
@@ -52,12 +52,12 @@ impl Deref for Fixture {
 pub fn cluster(options: Options) -> ControlPlane {
     let plane = ControlPlane::start(options);
     plane.api.create(ACCOUNTS, "kube-system", &named(STOCK_ACCOUNT));
-    let binding = json!({
-        "metadata": { "name": STOCK_ACCOUNT },
-        "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" },
-        "subjects": [{ "kind": "ServiceAccount", "namespace": "kube-system", "name": STOCK_ACCOUNT }],
-    });
-    plane.api.create(Kind("rbac.authorization.k8s.io/v1", "clusterrolebindings"), "", &binding);
+    let subject = account_subject("kube-system", STOCK_ACCOUNT);
+    plane.api.create(
+        CLUSTER_ROLE_BINDINGS,
+        "",
+        &binding(STOCK_ACCOUNT, "ClusterRole/cluster-admin", subject),
+    );
     plane.install_rbac(&tools::chart_rbac());
     plane
 }

@@ -126,6 +126,14 @@ fn timed(work: impl FnOnce()) -> Duration {
     started.elapsed()
 }
 
+/// For just after the API server has started.
+fn first_fill(plane: &ControlPlane) -> Duration {
+    timed(|| {
+        plane.api.create(SECRETS, "default", &token_secret("after", "default"));
+        plane.api.token("default", "after");
+    })
+}
+
 fn proxied(plane: &ControlPlane) -> (Proxy, Controller) {
     let proxy = Proxy::start(plane);
     let controller = Controller::launch(plane, proxy.port, &[]).ready();
@@ -154,10 +162,7 @@ fn outage(plane: &ControlPlane) -> Duration {
     plane.stop_api_server();
     thread::sleep(Duration::from_secs(30));
     plane.start_api_server();
-    timed(|| {
-        plane.api.create(SECRETS, "default", &token_secret("after", "default"));
-        plane.api.token("default", "after");
-    })
+    first_fill(plane)
 }
 
 fn restore(plane: &ControlPlane) -> Duration {
@@ -169,10 +174,7 @@ fn restore(plane: &ControlPlane) -> Duration {
     plane.stop_api_server();
     thread::sleep(Duration::from_secs(20));
     plane.restore();
-    timed(|| {
-        plane.api.create(SECRETS, "default", &token_secret("after", "default"));
-        plane.api.token("default", "after");
-    })
+    first_fill(plane)
 }
 
 /// The leader reaches no other server, so the standby has to take over.

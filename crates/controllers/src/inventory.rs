@@ -1,50 +1,49 @@
-//! Finds tokens that look healthy and are not, and reports them. It never changes a Secret.
+//! Counts the tokens, and reports those that look healthy and are not. It never changes a Secret.
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use sa_policy::{
-    Reason, Token, cleanup,
+    Lifespan, Reason, Time, Token, cleanup,
     health::{self, Found, Signature},
 };
-use sa_runtime::{AnyCache, Change, Error, Key, Next, Seen};
+use sa_runtime::{AnyCache, Error, Key, Next, Object, Seen};
 use tokio::time::{Instant, sleep};
 
-use super::{Secret, Tokens};
-use crate::{Activity, AnyWorker, Caches, Context, Reconciler, Setup, Worker, metrics::TOKENS};
+use crate::{
+    Activity, AnyWorker, Caches, Context, RENEWAL, Reconciler, Setup, TrackedSecret, Worker,
+    metrics::{LIFESPANS, TOKENS},
+    reconcilers::tokens::Tokens,
+};
 
 const KEY_REFRESH: Duration = Duration::from_secs(15);
 /// A hidden key can come or go with no change to the JWKS.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(3600);
 
-struct Findings {
+type Secret = Object<TrackedSecret>;
+
+struct Inventory {
     context: Arc<Context>,
     /// Some repairs wait for a signature to be checked.
-    tokens: Arc<Worker<Tokens>>,
+    tokens: Option<Arc<Worker<Tokens>>>,
 }
 
-pub(super) fn start(setup: &mut Setup, tokens: Arc<Worker<Tokens>>) {
+pub(crate) fn start(setup: &mut Setup, tokens: Option<Arc<Worker<Tokens>>>) {
     let context = setup.context.clone();
-    let worker = setup.add("token_inventory", 2, Findings { context: context.clone(), tokens });
-    let on_account = |worker: &Worker<Findings>, change: &Change<'_, _>| {
-        if let Change::Stored { before: None, after, seen } = change {
-            let naming = worker.tokens.secrets_naming(&after.key);
-            naming.into_iter().for_each(|key| worker.consider(key, *seen));
-        }
-    };
-    worker.watch(&context.caches.secrets, |it| Some(it.key.clone()));
-    worker.observe(&context.caches.accounts, on_account);
+    let worker = setup.add("token_inventory", 2, Inventory { context: context.clone(), tokens });
+    worker.watch(&context.caches.secrets, |it| Some(it.key.clone())).watch_new_accounts();
     setup.tasks.push(async move { worker.follow_keys().await }.boxed_local());
     sa_runtime::metrics::before_scrape(move || {
         TOKENS.reset();
+        LIFESPANS.reset();
         // A standby asks the server nothing, so its figures would differ.
         if context.authority.is_held() {
-            export(&context.caches);
+            export(&context.caches, context.client.server_now());
         }
     });
 }
 
-impl Worker<Findings> {
+impl Worker<Inventory> {
     async fn follow_keys(&self) -> Infallible {
         let Context { caches, client, .. } = &*self.context;
         let mut answers_since = Instant::now();
@@ -56,16 +55,17 @@ impl Worker<Findings> {
                 caches.verifier.forget_answers();
                 answers_since = Instant::now();
                 self.resync();
-                self.tokens.resync();
+                self.tokens.iter().for_each(|tokens| tokens.resync());
             }
         }
     }
 }
 
-impl Findings {
+impl Inventory {
     fn needs_probe(&self, secret: &Secret) -> bool {
         let Caches { verifier, .. } = &self.context.caches;
-        let Some(signed) = secret.facts.signed.as_ref().filter(|_| secret.facts.is_legacy()) else {
+        let Some(signed) = secret.facts.signed.as_ref().filter(|_| secret.facts.is_verifiable())
+        else {
             return false;
         };
         let facts = &secret.facts.secret;
@@ -83,7 +83,13 @@ impl Findings {
 
     /// What its owner should be told, unless the token controller is about to deal with it.
     fn finding(&self, secret: &Secret) -> Option<Reason> {
-        let finding = match (&secret.facts.secret.token, state(&self.context.caches, secret)) {
+        let Context { caches, client, settings, .. } = &*self.context;
+        let facts = &secret.facts.secret;
+        if facts.renews() {
+            return (!settings.controllers.has(&RENEWAL)).then_some(Reason::NotRenewed);
+        }
+        let finding = match (&facts.token, state(caches, secret, client.server_now())) {
+            (Token::Renewed(_), _) => return None,
             (Token::Foreign(_) | Token::OtherKind, _) => Reason::ForeignToken,
             (_, Reason::AccountMissing | Reason::AccountTerminating | Reason::Revoked) => {
                 return None;
@@ -91,11 +97,11 @@ impl Findings {
             (_, state) if state.is_dead() => state,
             _ => return None,
         };
-        (!self.tokens.is_due(&secret.key)).then_some(finding)
+        (!self.tokens.iter().any(|tokens| tokens.is_due(&secret.key))).then_some(finding)
     }
 }
 
-impl Reconciler for Findings {
+impl Reconciler for Inventory {
     async fn ready(&self) {
         self.context.caches.accounts.synced().await;
     }
@@ -121,7 +127,7 @@ impl Reconciler for Findings {
             && let Some(signed) = &live.facts.signed
         {
             caches.verifier.ask(client, &stored.token(), signed).await?;
-            worker.tokens.consider(key.clone(), Seen::Watched);
+            worker.tokens.iter().for_each(|tokens| tokens.consider(key.clone(), Seen::Watched));
         }
         if let Some(secret) = caches.secrets.get(&key) {
             let finding = worker.finding(&secret);
@@ -136,7 +142,7 @@ impl Reconciler for Findings {
 }
 
 /// As `audit` would judge it, but on the caches alone.
-fn state(caches: &Caches, secret: &Secret) -> Reason {
+fn state(caches: &Caches, secret: &Secret, now: Time) -> Reason {
     let (facts, signed) = (&secret.facts, secret.facts.signed.as_ref());
     let (named, account) = facts.named_by_token(&secret.key).unzip();
     let named = named.and_then(|key| caches.secrets.get(&key));
@@ -146,11 +152,17 @@ fn state(caches: &Caches, secret: &Secret) -> Reason {
         signed.map(|signed| caches.verifier.signature(signed)).unwrap_or_default(),
         Found::from(named.as_ref()).map(|named| named.facts.as_named_by(signed)),
         Found::from(account.as_ref()).map(|account| &account.facts.0),
+        now,
     )
 }
 
-fn export(caches: &Caches) {
+fn export(caches: &Caches, now: Time) {
     let secrets = caches.secrets.snapshot();
+    for lifespan in Lifespan::ALL {
+        let having =
+            secrets.iter().filter(|secret| secret.facts.secret.lifespan() == Some(lifespan));
+        LIFESPANS.with_label_values(&[lifespan.name()]).set(having.count() as i64);
+    }
     let mut counts: HashMap<_, i64> = HashMap::new();
     for secret in &secrets {
         let account = caches.account_of(&secret.facts);
@@ -159,7 +171,7 @@ fn export(caches: &Caches) {
         let trusted = |signed| caches.verifier.trusted_key_id(signed).unwrap_or("unknown");
         let key_id = facts.signed.as_ref().map_or("none", trusted);
         let origin = if auto { "auto" } else { "manual" };
-        *counts.entry((origin, state(caches, secret), key_id)).or_default() += 1;
+        *counts.entry((origin, state(caches, secret, now), key_id)).or_default() += 1;
     }
     for ((origin, state, key_id), count) in counts {
         TOKENS.with_label_values(&[origin, &state.to_string(), key_id]).set(count);
@@ -168,6 +180,7 @@ fn export(caches: &Caches) {
 
 fn note(secret: &Secret, reason: Reason) -> String {
     let cause = match (&secret.facts.secret.token, reason) {
+        (_, Reason::NotRenewed) => return format!("This Secret has a lifetime, but {} is off. Switch it on, or remove the annotation.", RENEWAL.name),
         (Token::Foreign(claims), _) => {
             let (identity, named) = (claims.username(), format!("{}/{}", claims.namespace, claims.secret));
             return format!(

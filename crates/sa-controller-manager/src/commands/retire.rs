@@ -1,0 +1,243 @@
+//! `retire`: disable tokens in a way that can be undone, and delete those that nobody has missed.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use chrono::NaiveDate;
+use clap::{ArgGroup, Args};
+use kube::api::{DeleteParams, Preconditions};
+use sa_audit::scan::{Questions, Row};
+use sa_cluster::{Secret, SecretFacts, api};
+use sa_controllers::EXPIRY;
+use sa_policy::{
+    Disabler, Setting, Time, Token, TokenSecret, cleanup,
+    expiry::{self, Deletion, Verdict},
+};
+use sa_runtime::{Client, Error, Facts, MetaOnly};
+
+use super::plan::{Intent, PlanFlags, edit};
+use crate::{
+    Outcome, Usage,
+    flags::{delta, go},
+    output,
+};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("how").args(["on", "due", "undo", "delete"]))]
+pub struct RetireFlags {
+    /// Have them expire on this UTC date, or at this RFC 3339 time, instead of now.
+    #[arg(long, value_name = "DATE", value_parser = expiry::parse)]
+    on: Option<Time>,
+
+    /// Only tokens that have not been used for this long, such as 90d.
+    #[arg(long, value_name = "DURATION", value_parser = go::positive_duration, conflicts_with = "undo")]
+    unused_for: Option<Duration>,
+
+    /// Only tokens whose expiry date has passed. For a cluster that runs no token-expiry-controller.
+    #[arg(long)]
+    due: bool,
+
+    /// Revive them, and remove any expiry date.
+    #[arg(long)]
+    undo: bool,
+
+    /// Delete those that have been disabled for a week, with no attempt to use them since.
+    #[arg(long)]
+    delete: bool,
+
+    #[command(flatten)]
+    plan: PlanFlags,
+}
+
+/// What the plan is made on, besides the flags.
+struct Retirement<'a> {
+    flags: &'a RetireFlags,
+    now: Time,
+    tracked_since: Option<NaiveDate>,
+    is_named: bool,
+}
+
+pub async fn run(flags: RetireFlags) -> Result<Outcome> {
+    if flags.on.is_some_and(|end| end <= chrono::Utc::now()) {
+        bail!(Usage(
+            "--on is in the past; give a later date, or leave it out to retire now".into()
+        ));
+    }
+    let mut plan = flags
+        .plan
+        .scan(Questions { tracking: flags.unused_for.is_some(), ..Questions::default() })
+        .await?;
+    let (now, tracked_since) = (plan.client.now(), plan.found.tracked_since.known());
+    let retirement = Retirement { flags: &flags, now, tracked_since, is_named: plan.is_named() };
+    plan.choose(|row| retirement.intent(row))?;
+    if flags.on.is_some() && flags.plan.leader.find(&plan.client).await.lacks(&EXPIRY) {
+        output::remark(format!(
+            "Warning: no {} runs, so nothing will happen on that date. Install the chart, or run \
+             `retire --due` then.",
+            EXPIRY.name
+        ));
+    }
+    let verb = if flags.undo {
+        "Revive"
+    } else if flags.delete {
+        "Delete"
+    } else {
+        "Retire"
+    };
+    if flags.plan.goes_ahead(&mut plan, verb)? {
+        if flags.delete {
+            plan.each(async |client, row| delete(client, row).await).await;
+        } else {
+            plan.each(async |client, row| {
+                edit(client, row, |secret| retirement.change(secret)).await
+            })
+            .await;
+            plan.verify(Duration::ZERO, |row| retirement.result(row).map(Ok)).await;
+        }
+    }
+    plan.finish("the change did not last; look for a webhook or a GitOps tool that undoes it")
+}
+
+impl Retirement<'_> {
+    fn intent(&self, row: &Row) -> Intent {
+        let (facts, flags) = (row.facts(), self.flags);
+        let has_date = facts.terms().expires != Setting::Absent;
+        match self.is_unused(facts) {
+            _ if flags.undo && (facts.is_invalidated() || has_date) => {
+                return Intent::Do("revive, with no expiry date".into());
+            }
+            _ if flags.undo => return Intent::Ignore("it is not retired".into()),
+            _ if flags.due && expiry::decide(facts, self.now) != Verdict::Expire => {
+                return Intent::Ignore("it is not due".into());
+            }
+            Some(true) => {}
+            Some(false) => {
+                return Intent::Ignore("it is not that old, or was used more recently".into());
+            }
+            None if facts.renews() => {
+                return Intent::Ignore("the use of a renewing token is not recorded".into());
+            }
+            None => return Intent::Spare("cannot tell for how long it has gone unused".into()),
+        }
+        let intent = if flags.delete { self.deletion(facts) } else { self.disabling(facts) };
+        match (intent, &row.users) {
+            (Intent::Do(_), None) if !self.is_named && !flags.due => {
+                Intent::Refuse("cannot tell whether a Pod uses it; name it to go ahead".into())
+            }
+            (Intent::Do(_), _) if row.is_mounted() && !self.is_named && !flags.due => {
+                Intent::Spare(
+                    "a Pod or workload names it; `convert` it, or name it to go ahead".into(),
+                )
+            }
+            (intent, _) => intent,
+        }
+    }
+
+    /// True if the flags do not ask.
+    fn is_unused(&self, facts: &TokenSecret) -> Option<bool> {
+        let Some(period) = self.flags.unused_for else { return Some(true) };
+        cleanup::is_unused(facts, delta(period), self.tracked_since, self.now)
+    }
+
+    fn disabling(&self, facts: &TokenSecret) -> Intent {
+        let (terms, on) = (facts.terms(), self.flags.on);
+        // One that a date disabled would come back with a later date.
+        let is_ours_to_change =
+            terms.disabled_by == Some(Disabler::Expiry) && on.is_none() && self.is_named;
+        match (&facts.token, on) {
+            _ if facts.is_invalidated() && !is_ours_to_change => Intent::Ignore("it is disabled already".into()),
+            (Token::Foreign(_) | Token::OtherKind, _) => Intent::Refuse(
+                "its token was not issued for this Secret, so disabling this one would not stop it; `inspect` says what it depends on".into(),
+            ),
+            (_, Some(end)) => match terms.expires.value() {
+                Some(set) if set == end || (set < end && !self.is_named) => {
+                    Intent::Ignore(format!("it expires at {} already", expiry::format(set)))
+                }
+                _ => Intent::Do(format!("expire at {}", expiry::format(end))),
+            },
+            (Token::Renewed(grant), None) => Intent::Do(format!(
+                "end the renewals; its token works until {}, unless the Secret is deleted",
+                expiry::format(grant.expires)
+            )),
+            _ => Intent::Do("disable now".into()),
+        }
+    }
+
+    fn deletion(&self, facts: &TokenSecret) -> Intent {
+        let keep = if self.is_named { Intent::Refuse } else { Intent::Spare };
+        match expiry::deletion(facts, self.now) {
+            Deletion::Allowed => Intent::Do("delete for good".into()),
+            Deletion::NotDisabled if self.is_named => {
+                keep("it is not disabled; retire it first".into())
+            }
+            Deletion::NotDisabled => Intent::Ignore(String::new()),
+            Deletion::NotBefore(day) => {
+                keep(format!("it has not been disabled for a week; try from {day}"))
+            }
+            Deletion::Attempted(day) => {
+                keep(format!("someone tried to use it on {day}; `audit --audit-log` shows who"))
+            }
+            Deletion::CannotTell => {
+                keep("cannot tell whether anyone still tries it; delete it with kubectl".into())
+            }
+        }
+    }
+
+    fn change(&self, secret: &mut Secret) -> Result<(), Error> {
+        let live = SecretFacts::of(secret).secret;
+        let is_still_due =
+            expiry::decide(&live, self.now) == Verdict::Expire || live.is_invalidated();
+        if self.is_unused(&live) != Some(true) || (self.flags.due && !is_still_due) {
+            return Err(Error::Other(
+                "it has been used or changed since the plan, so it was left alone".into(),
+            ));
+        } else if self.flags.undo {
+            secret.enable();
+            secret.metadata.annotate(api::EXPIRES_ANNOTATION, None);
+        } else if let Some(end) = self.flags.on {
+            secret.metadata.annotate(api::EXPIRES_ANNOTATION, Some(&expiry::format(end)));
+        } else {
+            secret.disable(
+                if self.flags.due { Disabler::Expiry } else { Disabler::Retire },
+                self.now.date_naive(),
+            );
+        }
+        Ok(())
+    }
+
+    /// Showing the token to the API server would count as an attempt, so this goes by the Secret.
+    fn result(&self, row: &Row) -> Option<String> {
+        let facts = row.facts();
+        match (self.flags.on, facts.terms().expires.value(), facts.grant()) {
+            _ if self.flags.undo => (!facts.is_invalidated()).then(|| "revived".into()),
+            (Some(end), set, _) => set
+                .map(expiry::format)
+                .filter(|set| *set == expiry::format(end))
+                .map(|set| format!("expires at {set}")),
+            _ if !facts.is_invalidated() => None,
+            (.., Some(grant)) => Some(format!(
+                "no longer renewed; its token works until {}",
+                expiry::format(grant.expires)
+            )),
+            _ => Some("disabled; it is refused within 10 s, and --undo revives it".into()),
+        }
+    }
+}
+
+/// An attempt changes the Secret's labels, so only the very version that was judged is deleted.
+async fn delete(client: &Client, row: &Row) -> Result<Option<String>, Error> {
+    let (uid, resource_version) =
+        (Some((*row.secret.uid).into()), Some((*row.secret.version).into()));
+    let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
+    let api = client.api::<MetaOnly>(api::SECRETS, row.key.namespace());
+    match api.delete(row.key.name(), &params).await.map_err(Error::from) {
+        Ok(reply) if reply.as_ref().left().is_some_and(|held| held.metadata.terminating()) => {
+            Ok(Some("being deleted; a finalizer holds it".into()))
+        }
+        Err(error) if error.code() == Some(409) => Err(Error::Other(
+            "it has been used or changed since the plan, so it was left alone".into(),
+        )),
+        Err(error) if !error.proves_absent(api::SECRETS, &row.key) => Err(error),
+        _ => Ok(Some("deleted".into())),
+    }
+}
