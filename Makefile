@@ -3,6 +3,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET ?= $(shell uname -m)-unknown-linux-gnu
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 STATIC := $(TARGET_DIR)/$(TARGET)/release/$(NAME)
+DYNAMIC := $(TARGET_DIR)/release/$(NAME)
 IMAGE ?= $(NAME):$(VERSION)
 # Tests mostly wait, so more run at once than there are cores. Each takes a control plane.
 TEST_THREADS ?= 4
@@ -11,7 +12,7 @@ TEST_THREADS ?= 4
 SKIP ?= $(if $(filter 0,$(shell id -u)),,as_root)
 KUBERNETES_VERSIONS := 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 
-.PHONY: help build demo dev test test-long test-cluster test-matrix soak bench lint static image dist
+.PHONY: help build demo dev test test-long test-cluster test-matrix soak bench lint static dynamic image dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -47,9 +48,9 @@ test-matrix: ## Run the tests on Kubernetes 1.29 to 1.34
 soak: build static ## Run 1,000 random histories under faults, then soak for 20 minutes
 	SA_CONTROLLER_MANAGER=$(STATIC) $(TARGET_DIR)/debug/soak $(SOAK)
 
-bench: static ## Compare with the real kube-controller-manager (20 to 40 minutes)
+bench: static dynamic ## Compare with the real kube-controller-manager (20 to 40 minutes)
 	cargo build --locked --profile harness --package sa-testkit --bin bench
-	SA_CONTROLLER_MANAGER=$(STATIC) $(TARGET_DIR)/harness/bench $(BENCH)
+	SA_CONTROLLER_MANAGER=$(STATIC) DYNAMIC=$(DYNAMIC) $(TARGET_DIR)/harness/bench $(BENCH)
 
 lint: ## Check formatting, Rust, shell scripts and dependencies
 	cargo fmt --all --check
@@ -60,12 +61,17 @@ lint: ## Check formatting, Rust, shell scripts and dependencies
 static: ## Build the static release binary (Linux)
 	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(TARGET) --package $(NAME)
 
+dynamic: ## Build the release binary that can load a PKCS#11 module
+	cargo build --locked --release --package $(NAME)
+
 image: static ## Build the container image, tagged IMAGE
 	scripts/image.sh $(STATIC) $(IMAGE)
 
-dist: static ## Put the binary archive, the chart and checksums in dist/
+dist: static dynamic ## Put the binary archives, the chart and checksums in dist/
 	rm -rf dist && mkdir dist
 	tar -czf dist/$(NAME)-$(VERSION)-$(TARGET).tar.gz --owner=0 --group=0 \
 		LICENSE README.md deploy docs -C $(dir $(STATIC)) $(NAME)
+	tar -czf dist/$(NAME)-$(VERSION)-$(shell uname -m)-pkcs11.tar.gz --owner=0 --group=0 \
+		LICENSE README.md deploy docs -C $(dir $(DYNAMIC)) $(NAME)
 	"$$(scripts/tool.sh helm)" package charts/$(NAME) --destination dist
 	cd dist && sha256sum -- * > SHA256SUMS

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints the path of a pinned tool, after fetching it into .tools/ if need be.
 # ETCD=PATH gives another etcd. Otherwise the sources are, in order:
-# $KUBEBUILDER_ASSETS, conda-forge, the publisher's checksummed download.
+# $KUBEBUILDER_ASSETS, conda-forge, the publisher's checksummed download. SoftHSM comes from apt.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -23,6 +23,8 @@ case $name in
   helm) package=kubernetes-helm version=4.2.0 ;;
   helm3) package=kubernetes-helm version=3.15.1 program=helm ;;
   prometheus) package=prometheus version=2.34.0 ;;
+  vault) package=vault version=2.0.1 ;;
+  softhsm2-util) package=softhsm2 version=apt ;;
   *) die "unknown tool '$name'" ;;
 esac
 
@@ -48,6 +50,7 @@ download() {
   [[ $actual == "$3" ]] || die "$1 does not match its checksum"
   mkdir -p "$target/bin"
   [[ $file != *.tar.gz ]] || tar -xzf "$file" -C "$target"
+  [[ $file != *.zip ]] || unzip -q "$file" -d "$target"
   find "$target" -type f -name "$program" -exec chmod +x {} \; -exec mv {} "$target/$program.new" \; -quit
   mv "$target/$program.new" "$target/bin/$program"
 }
@@ -78,11 +81,24 @@ from_publisher() {
       url=https://get.helm.sh/helm-v$version-$os-$arch.tar.gz
       download_listed "$url" "$url.sha256sum"
       ;;
+    vault)
+      url=https://releases.hashicorp.com/vault/$version/vault_$version
+      download_listed "${url}_${os}_$arch.zip" "${url}_SHA256SUMS"
+      ;;
     prometheus)
       url=https://github.com/prometheus/prometheus/releases/download/v$version
       download_listed "$url/prometheus-$version.$os-$arch.tar.gz" "$url/sha256sums.txt"
       ;;
   esac
+}
+
+# Unpacked, not installed, so it needs no root. The module goes beside the program.
+from_apt() {
+  (cd "$target" && apt-get download --quiet softhsm2 libsofthsm2 >&2) ||
+    die "SoftHSM needs Debian or Ubuntu, after apt-get update; or put softhsm2-util and libsofthsm2.so in KUBEBUILDER_ASSETS"
+  for archive in "$target"/*.deb; do dpkg --extract "$archive" "$target"; done
+  mkdir "$target/bin"
+  find "$target/usr" -type f \( -name "$program" -o -name libsofthsm2.so \) -exec cp {} "$target/bin" \;
 }
 
 conda=$(command -v micromamba || command -v mamba || command -v conda || true)
@@ -91,7 +107,10 @@ if [[ ! -e $target/.complete ]]; then
   echo "fetching $name" >&2
   rm -rf "$target"
   mkdir -p "$tools"
-  if [[ -n $conda ]]; then
+  if [[ $version == apt ]]; then
+    mkdir "$target"
+    from_apt
+  elif [[ -n $conda ]]; then
     "$conda" create --yes --quiet --prefix "$target" --override-channels --channel conda-forge "$package=$version" >&2
   else
     mkdir "$target"

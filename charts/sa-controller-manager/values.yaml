@@ -162,6 +162,8 @@ prometheusRule:
   namespace: ""
   # The alerts' label matchers. Defaults to the job and namespace that the ServiceMonitor gives.
   selector: ""
+  # Label matchers for the metrics of `signer`, such as job="sa-signer". Giving them adds its alerts.
+  signerSelector: ""
   # More token Secrets than this deleted in ten minutes is a surge.
   deletionSurge: 100
   # Added to the built-in alerts.

@@ -1,5 +1,8 @@
 //! Needs Kubernetes 1.32 or later.
 
+mod backends;
+mod rotation;
+
 use std::{
     os::unix::fs::PermissionsExt,
     path::PathBuf,
@@ -7,7 +10,7 @@ use std::{
     sync::atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
-use sa_testkit::process::scratch;
+use sa_testkit::{process::scratch, softhsm::SoftHsm};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -18,22 +21,25 @@ struct Rig {
     signer: Option<Controller>,
     endpoint: String,
     folder: TempDir,
+    hsm: SoftHsm,
 }
 
 impl Rig {
     fn start(endpoint: Option<String>) -> Self {
-        let (folder, key) = (scratch(), SigningKey::rsa());
+        let (folder, key, hsm) = (scratch(), SigningKey::rsa(), SoftHsm::create());
         let endpoint =
             endpoint.unwrap_or_else(|| folder.path().join("socket").display().to_string());
         std::fs::write(folder.path().join("keys"), &key.private).unwrap();
         std::fs::write(folder.path().join("hidden"), SigningKey::p256().public).unwrap();
-        let signer = Some(start_signer(&folder, &endpoint));
+        let signer = Some(
+            Controller::spawn(signer_command(&folder, &endpoint).envs(hsm.variable())).ready(),
+        );
         let cluster = Cluster::new(Options {
             signing_endpoint: Some(endpoint.clone()),
             key: Some(key),
             ..Options::default()
         });
-        Self { cluster, signer, endpoint, folder }
+        Self { cluster, signer, endpoint, folder, hsm }
     }
 
     fn controller_flags(&self) -> [String; 2] {
@@ -56,6 +62,38 @@ impl Rig {
         self.signer().wait_for_metric(reloads, |count| count > before);
     }
 
+    /// Runs `keys` on the signer's file.
+    fn keys(&self, arguments: &[&str]) -> Run {
+        let mut keys = tools::product();
+        keys.current_dir(&self.folder)
+            .envs(self.hsm.variable())
+            .env("KUBECONFIG", self.cluster.admin_kubeconfig());
+        run(keys.arg("keys").args(arguments).arg("--key-file=keys"), "")
+    }
+
+    /// Returns the new key's id.
+    #[track_caller]
+    fn rotate(&self, arguments: &[&str]) -> String {
+        let added = self.keys(&[&["rotate"], arguments].concat()).exits(0).stdout;
+        added.split([' ', '.']).nth(2).unwrap().into()
+    }
+
+    /// A token from the API server, or `None` if it cannot sign.
+    fn fresh(&self) -> Option<String> {
+        self.cluster.api.request("POST", &ACCOUNTS.path("default", ""), &named("fresh"));
+        let (_, reply) = self.cluster.api.request(
+            "POST",
+            &(ACCOUNTS.path("default", "fresh") + "/token"),
+            &json!({}),
+        );
+        reply["status"]["token"].as_str().map(Into::into)
+    }
+
+    #[track_caller]
+    fn wait_until_signing_with(&self, id: &str) -> String {
+        wait::until_some("the key to sign", || self.fresh().filter(|token| key_id(token) == id))
+    }
+
     fn publishes(&self, token: &str) -> bool {
         let (code, keys) = self.cluster.api.request("GET", "/openid/v1/jwks", &Value::Null);
         // Before 1.34, Kubernetes serves no discovery documents when it has a signer.
@@ -65,6 +103,10 @@ impl Rig {
 }
 
 fn start_signer(folder: &TempDir, endpoint: &str) -> Controller {
+    Controller::spawn(&mut signer_command(folder, endpoint)).ready()
+}
+
+fn signer_command(folder: &TempDir, endpoint: &str) -> Command {
     let mut command = tools::product();
     command.current_dir(folder).args([
         "signer",
@@ -74,7 +116,7 @@ fn start_signer(folder: &TempDir, endpoint: &str) -> Controller {
         "--hidden-key-file=hidden",
         "-v=9",
     ]);
-    Controller::spawn(&mut command).ready()
+    command
 }
 
 #[test]

@@ -154,6 +154,33 @@ spec:
           annotations:
             summary: Something keeps undoing our writes (field manager {{`{{ $labels.manager }}`}}).
             runbook: WriteFight Events and log lines name the objects. Look for an admission webhook that changes them, or another controller with a different CA file.
+        {{- with $rule.signerSelector }}
+        - alert: SAControllerManagerSigningKeyUnusable
+          expr: |-
+            sa_controller_manager_signer_backend_up{ {{- . }}, role="signing"} == 0
+          for: 1m
+          labels: {severity: critical, namespace: {{ $namespace }}}
+          annotations:
+            summary: A signer cannot use its key in {{`{{ $labels.backend }}`}}, so that node's API server issues no tokens.
+            runbook: The signer's "the key cannot sign" log line gives the cause. It recovers by itself once that is mended.
+        - alert: SAControllerManagerNextKeyUnusable
+          expr: |-
+            sa_controller_manager_signer_backend_up{ {{- . }}, role="published"} == 0
+          for: 5m
+          labels: {severity: warning, namespace: {{ $namespace }}}
+          annotations:
+            summary: A signer cannot use a key in {{`{{ $labels.backend }}`}} that is due to take over.
+            runbook: The signer's "the key cannot sign" log line gives the cause. Mend it before the switch, or use `keys retire` on that key.
+        - alert: SAControllerManagerSignersDisagree
+          expr: |-
+            count(count_values("signers", count by (key_id, role) (sa_controller_manager_signer_key{ {{- . -}} }))) > 1
+              or count(count by (key_id) (sa_controller_manager_signer_key{ {{- . }}, role="signing"})) > 1
+          for: 15m
+          labels: {severity: warning, namespace: {{ $namespace }}}
+          annotations:
+            summary: The signers have different keys, so one node's tokens may be refused by another.
+            runbook: Copy the same key file to every node. `keys list` shows what each has.
+        {{- end }}
         {{- with $rule.rules }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,8 +1,11 @@
 //! Kubernetes' ExternalJWTSigner protocol: gRPC on a Unix socket, as a server and as a client.
 
+pub mod backends;
 mod client;
 mod endpoint;
+mod held_key;
 mod keys;
+mod monitor;
 mod protocol;
 mod server;
 

@@ -1,6 +1,6 @@
 //! Signs whatever an admitted peer sends, so admission is all of its security.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::{
@@ -11,13 +11,13 @@ use prost::Message;
 use sa_runtime::{Throttle, metrics};
 use tokio::{
     net::UnixStream,
-    sync::watch,
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 use tonic::{Status, body::Body, server::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::{Keys, Listener, protocol::*};
+use crate::{Keys, Listener, monitor, protocol::*};
 
 /// Claims are about a kilobyte, and no HTTP server takes a token this large in a header.
 const LARGEST_REQUEST: usize = 256 * 1024;
@@ -29,7 +29,6 @@ const CHECKS_BEFORE_LISTENING_AGAIN: u32 = 10;
 sa_runtime::families! {
     REQUESTS: IntCounterVec("sa_controller_manager_signer_requests_total", ["method", "code"], "Calls to the signer, by method and gRPC status.");
     REFUSED: IntCounterVec("sa_controller_manager_signer_refused_connections_total", [], "Connections closed because their user is not admitted.");
-    KEYS: IntGaugeVec("sa_controller_manager_signer_key", ["key_id", "role"], "1 for each key that the signer has loaded.");
 }
 
 pub struct Server {
@@ -39,16 +38,19 @@ pub struct Server {
     pub allowed_uids: Vec<u32>,
     /// Set while the socket's path leads here.
     pub reachable: watch::Sender<bool>,
+    /// Told of each signature that fails.
+    pub failed: Notify,
 }
 
 impl Server {
     pub async fn serve(self, mut listener: Listener, stop: impl Future<Output = ()>) {
-        export_keys(self.keys.clone());
         let (server, connections) = (Arc::new(self), GracefulShutdown::new());
-        let mut stop = std::pin::pin!(stop);
+        let (mut stop, mut monitor) =
+            (pin!(stop), pin!(monitor::run(server.keys.clone(), &server.failed)));
         loop {
             listener = tokio::select! {
                 never = server.accept(&listener, &connections) => match never {},
+                never = &mut monitor => match never {},
                 replacement = server.guard(&listener) => replacement,
                 () = &mut stop => break,
             };
@@ -123,14 +125,12 @@ impl Server {
             let path = request.uri().path().strip_prefix('/')?;
             path.strip_prefix(package)?.strip_prefix('.')?.strip_prefix(SERVICE)?.strip_prefix('/')
         });
-        let keys = || self.keys.borrow().clone();
         let (method, response) = match method {
-            Some("Sign") => {
-                ("Sign", unary(request, |it: SignRequest| sign(keys(), it.claims)).await)
-            }
-            Some("FetchKeys") => {
-                ("FetchKeys", unary(request, async |Empty {}| Ok(keys().published.clone())).await)
-            }
+            Some("Sign") => ("Sign", unary(request, |it: SignRequest| self.sign(it.claims)).await),
+            Some("FetchKeys") => (
+                "FetchKeys",
+                unary(request, async |Empty {}| Ok(self.keys.borrow().published())).await,
+            ),
             Some("Metadata") => {
                 let max_token_expiration_seconds = self.max_token_expiration.as_secs() as i64;
                 let reply = async |Empty {}| Ok(MetadataResponse { max_token_expiration_seconds });
@@ -142,6 +142,20 @@ impl Server {
             .map_or(tonic::Code::Ok, |status| status.code());
         REQUESTS.with_label_values(&[method, &format!("{code:?}")]).inc();
         Ok(response)
+    }
+
+    async fn sign(&self, claims: String) -> Result<SignResponse, Status> {
+        let is_base64url = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        if claims.is_empty() || !claims.bytes().all(is_base64url) {
+            return Err(Status::invalid_argument("claims must be one unpadded base64url segment"));
+        }
+        let key = self.keys.borrow().signing().clone();
+        let signature = key.clone().sign(claims).await.map_err(|_| {
+            self.failed.notify_one();
+            // The API server hands this on to whoever asked for a token.
+            Status::unavailable("the signing key cannot be reached; the signer's log has the cause")
+        })?;
+        Ok(SignResponse { header: key.header.clone(), signature })
     }
 }
 
@@ -161,32 +175,4 @@ where
         .max_decoding_message_size(LARGEST_REQUEST)
         .unary(service, request)
         .await
-}
-
-async fn sign(keys: Arc<Keys>, claims: String) -> Result<SignResponse, Status> {
-    let is_base64url = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    if claims.is_empty() || !claims.bytes().all(is_base64url) {
-        return Err(Status::invalid_argument("claims must be one unpadded base64url segment"));
-    }
-    let is_slow = keys.signing.is_slow();
-    let reply = move || {
-        let signature = keys.signing.sign(&keys.header, &claims);
-        let signature = signature.map_err(|error| Status::internal(error.to_string()))?;
-        Ok(SignResponse { header: keys.header.clone(), signature })
-    };
-    sa_runtime::compute(is_slow, reply).await
-}
-
-fn export_keys(keys: watch::Receiver<Arc<Keys>>) {
-    metrics::before_scrape(move || {
-        KEYS.reset();
-        for (index, key) in keys.borrow().published.keys.iter().enumerate() {
-            let role = match index {
-                0 => "signing",
-                _ if key.exclude_from_oidc_discovery => "hidden",
-                _ => "verifying",
-            };
-            KEYS.with_label_values(&[&key.key_id, role]).set(1);
-        }
-    });
 }

@@ -5,6 +5,7 @@ const END: &str = "-----END ";
 
 pub(crate) struct Block<'a> {
     pub line: usize,
+    pub last_line: usize,
     pub label: &'a str,
     /// `None` when the block is cut short or is not base64.
     pub pem: Option<pem::Pem>,
@@ -21,7 +22,12 @@ pub(crate) fn split(text: &str) -> Vec<Block<'_>> {
     let mut open: Option<String> = None;
     for (index, line) in text.lines().map(str::trim_end).enumerate() {
         if let Some(rest) = line.strip_prefix(BEGIN) {
-            blocks.push(Block { line: index + 1, label: rest.trim_end_matches('-'), pem: None });
+            blocks.push(Block {
+                line: index + 1,
+                last_line: index + 1,
+                label: rest.trim_end_matches('-'),
+                pem: None,
+            });
             open = Some(String::new());
         }
         let (Some(body), Some(block)) = (&mut open, blocks.last_mut()) else { continue };
@@ -29,6 +35,7 @@ pub(crate) fn split(text: &str) -> Vec<Block<'_>> {
             body.extend([line, "\n"]);
         }
         if let Some(rest) = line.strip_prefix(END) {
+            block.last_line = index + 1;
             let closes = rest.strip_suffix("-----") == Some(block.label);
             block.pem = closes.then(|| pem::parse(&*body).ok()).flatten();
             open = None;

@@ -1,6 +1,5 @@
 //! A set of verifying keys, such as an API server publishes at `/openid/v1/jwks`.
 
-use aws_lc_rs::{encoding::AsDer, signature::RsaPublicKeyComponents};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64URL};
 use serde::Deserialize;
 
@@ -47,11 +46,7 @@ impl Jwk {
     fn key(&self) -> Option<PublicKey> {
         let decode = |text: &str| BASE64URL.decode(text.trim_end_matches('=')).ok();
         let key = match &*self.kty {
-            "RSA" => {
-                let components =
-                    RsaPublicKeyComponents { n: decode(&self.n)?, e: decode(&self.e)? };
-                PublicKey::from_der(components.as_der().ok()?.as_ref())?
-            }
+            "RSA" => PublicKey::from_rsa(&decode(&self.n)?, &decode(&self.e)?)?,
             "EC" => PublicKey::from_der(&[vec![4], decode(&self.x)?, decode(&self.y)?].concat())?,
             _ => return None,
         };

@@ -5,7 +5,7 @@ use std::fmt;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64URL};
 use serde_json::json;
 
-use crate::{KeyError, SigningKey};
+use crate::{KeyError, PublicKey, SigningKey};
 
 pub(crate) const ISSUER: &str = "kubernetes/serviceaccount";
 
@@ -61,11 +61,14 @@ impl SigningKey {
             BASE64URL.encode(json!({ "alg": self.algorithm(), "kid": self.id() }).to_string());
         Ok(Token::from_segments(&header, payload, &self.sign(&header, payload)?))
     }
+}
 
+impl PublicKey {
     /// The header that kube-apiserver demands of an external signer. Legacy tokens have no `typ`.
     pub fn typed_header(&self) -> String {
-        BASE64URL
-            .encode(json!({ "alg": self.algorithm(), "kid": self.id(), "typ": "JWT" }).to_string())
+        BASE64URL.encode(
+            json!({ "alg": self.algorithm(), "kid": **self.id(), "typ": "JWT" }).to_string(),
+        )
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aws_lc_rs::{
     digest,
     encoding::AsDer,
-    signature::{self, ParsedPublicKey, VerificationAlgorithm},
+    signature::{self, ParsedPublicKey, RsaPublicKeyComponents, VerificationAlgorithm},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64URL};
 use x509_cert::{
@@ -13,7 +13,7 @@ use x509_cert::{
     der::{Decode, Encode},
 };
 
-use crate::{Jws, KeyError, SigningKey, blocks};
+use crate::{Jws, KeyError, KeyFile, blocks};
 
 static ALGORITHMS: [(&str, &dyn VerificationAlgorithm); 4] = [
     ("ES256", &signature::ECDSA_P256_SHA256_FIXED),
@@ -46,27 +46,24 @@ impl PublicKey {
         })
     }
 
-    /// Every key in a PEM file: private keys, public keys and certificates. One that is damaged is
-    /// an error, since leaving it out would revoke its tokens.
-    pub fn parse_all(bytes: &[u8]) -> Result<Vec<Self>, KeyError> {
-        let text = blocks::text(bytes);
-        let mut keys = Vec::new();
-        for block in blocks::split(&text) {
-            let der = block.pem.as_ref().ok_or(KeyError::Damaged(block.line))?.contents();
-            let key = match block.label {
-                "PUBLIC KEY" | "RSA PUBLIC KEY" => Self::from_der(der),
-                "CERTIFICATE" => Self::from_certificate(der),
-                label if label.ends_with("PRIVATE KEY") => {
-                    Some(SigningKey::read(&block)?.public().clone())
-                }
-                _ => continue,
-            };
-            keys.push(key.ok_or(KeyError::Unsupported(block.line))?);
-        }
-        if keys.is_empty() { Err(KeyError::NoPublicKey(blocks::diagnose(&text))) } else { Ok(keys) }
+    pub fn from_rsa(modulus: &[u8], exponent: &[u8]) -> Option<Self> {
+        let [n, e] = [modulus, exponent]
+            .map(|number| &number[number.iter().take_while(|byte| **byte == 0).count()..]);
+        Self::from_der(RsaPublicKeyComponents { n, e }.as_der().ok()?.as_ref())
     }
 
-    fn from_certificate(der: &[u8]) -> Option<Self> {
+    /// Every key in a PEM file: private keys, public keys and certificates.
+    pub fn parse_all(bytes: &[u8]) -> Result<Vec<Self>, KeyError> {
+        let keys =
+            Vec::from_iter(KeyFile::parse(bytes)?.entries.into_iter().map(|entry| entry.public));
+        if keys.is_empty() {
+            Err(KeyError::NoPublicKey(blocks::diagnose(&blocks::text(bytes))))
+        } else {
+            Ok(keys)
+        }
+    }
+
+    pub(crate) fn from_certificate(der: &[u8]) -> Option<Self> {
         let certificate = CertificateInner::<Raw>::from_der(der).ok()?;
         Self::from_der(&certificate.tbs_certificate().subject_public_key_info().to_der().ok()?)
     }
@@ -92,13 +89,33 @@ impl PublicKey {
 
     pub fn verifies(&self, token: &Jws<'_>) -> bool {
         token.algorithm() == self.algorithm
-            && self.parsed.verify_sig(token.message.as_bytes(), &token.signature).is_ok()
+            && self.verifies_bytes(token.message.as_bytes(), &token.signature)
+    }
+
+    pub fn verifies_bytes(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.parsed.verify_sig(message, signature).is_ok()
+    }
+
+    /// The hash of a message that this key's algorithm signs.
+    pub fn digest(&self, message: &[u8]) -> Vec<u8> {
+        let hash = match self.algorithm {
+            "ES384" => &digest::SHA384,
+            "ES512" => &digest::SHA512,
+            _ => &digest::SHA256,
+        };
+        digest::digest(hash, message).as_ref().into()
+    }
+
+    /// False for RSA of under 2048 bits, whose encoding is shorter.
+    pub fn is_strong(&self) -> bool {
+        self.algorithm != "RS256" || self.der.len() >= 292
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::SigningKey;
 
     #[test]
     fn a_key_has_one_id_in_every_form_and_verifies_only_its_own_tokens() {

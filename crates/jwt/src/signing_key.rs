@@ -31,6 +31,12 @@ pub enum KeyError {
     Encrypted(usize),
     #[error("the key at line {0} is damaged, cut short or under the wrong label; restore it")]
     Damaged(usize),
+    #[error(
+        "the key at line {0} has a header that cannot be read; correct it, or restore the file"
+    )]
+    BadHeader(usize),
+    #[error("none of its keys signs yet; give one a Signs-From time that has passed")]
+    NoneSignsYet,
     #[error("it holds no key or certificate: {0}")]
     NoPublicKey(&'static str),
     #[error("the cryptographic library could not use the key")]
@@ -67,6 +73,13 @@ impl SigningKey {
         } else {
             "it has only public keys or certificates; give the private half (sa.key, not sa.pub)"
         })))
+    }
+
+    /// A new RSA-2048 key, as PKCS#8. Some clouds' verifiers take no other kind.
+    pub fn generate() -> Result<Vec<u8>, KeyError> {
+        let der =
+            RsaKeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).and_then(|pair| pair.as_der());
+        der.map(|der| der.as_ref().into()).map_err(|_| KeyError::Unusable)
     }
 
     pub(crate) fn read(block: &blocks::Block<'_>) -> Result<Self, KeyError> {

@@ -9,7 +9,7 @@ use clap::{
 
 use crate::{
     Outcome, Usage,
-    commands::{audit, check, convert, inspect, reissue, retire, run, signer},
+    commands::{audit, check, convert, inspect, keys, reissue, retire, run, signer},
     flags::RunFlags,
     output,
 };
@@ -63,6 +63,9 @@ enum Command {
     Inspect(inspect::InspectFlags),
     /// Sign tokens for kube-apiserver on a Unix socket (ExternalJWTSigner)
     Signer(signer::SignerFlags),
+    /// List, rotate and retire the keys in the signer's key file
+    #[command(subcommand)]
+    Keys(keys::KeysCommand),
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
 }
@@ -93,7 +96,8 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
     // The API server is the limit long before one thread is, and one thread is the cheapest.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(8)
+        // Calls into a PKCS#11 module that hang must leave threads for the reloads.
+        .max_blocking_threads(128)
         .build()?;
     let outcome = match cli.command {
         None => runtime.block_on(run::run(cli.run)),
@@ -104,6 +108,7 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
         Some(Command::Reissue(flags)) => runtime.block_on(reissue::run(flags)),
         Some(Command::Inspect(flags)) => runtime.block_on(inspect::run(flags)),
         Some(Command::Signer(flags)) => runtime.block_on(signer::run(flags)),
+        Some(Command::Keys(command)) => runtime.block_on(keys::run(command)),
         Some(Command::Completion { shell }) => completion(shell),
     };
     runtime.shutdown_background();

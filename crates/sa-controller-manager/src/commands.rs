@@ -4,6 +4,7 @@ pub mod audit;
 pub mod check;
 pub mod convert;
 pub mod inspect;
+pub mod keys;
 mod lookup;
 mod plan;
 pub mod reissue;

@@ -137,7 +137,7 @@ impl Drop for Controller {
     }
 }
 
-/// Looks for the start of a JWT or of a private key, plain or in base64.
+/// Looks for the start of a JWT or of a private key, plain or in base64, of a Vault token, or of our PINs.
 #[track_caller]
 pub fn assert_no_credential(text: &str) {
     for start in [
@@ -147,6 +147,8 @@ pub fn assert_no_credential(text: &str) {
         "PRIVATE KEY-----",
         "IBADANBgkqhkiG9w0",
         "AgEAMBMGByqGSM49",
+        "hvs.",
+        "pin-0",
     ] {
         assert!(!text.contains(start), "a credential was shown: {start}...");
     }

@@ -85,7 +85,7 @@ impl PlanFlags {
             plan.found.rows.clear();
             output::remark("Nothing was changed, since this is a dry run.");
         } else if !self.yes && !plan.found.rows.is_empty() {
-            confirm(verb, plan.found.rows.len())?;
+            confirm(&format!("{verb} {}", count(plan.found.rows.len(), "token")))?;
         }
         Ok(!plan.found.rows.is_empty())
     }
@@ -228,14 +228,14 @@ pub async fn retrying<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<
     attempt().await
 }
 
-pub fn confirm(verb: &str, secrets: usize) -> Result<()> {
+pub fn confirm(question: &str) -> Result<()> {
     if !io::stdin().is_terminal() {
         bail!(Usage(
             "nothing was changed; there is no terminal to confirm on, so add --yes to go ahead"
                 .into()
         ));
     }
-    eprint!("{verb} {}? [y/N] ", count(secrets, "token"));
+    eprint!("{question}? [y/N] ");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {

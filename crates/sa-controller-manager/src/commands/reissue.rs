@@ -123,7 +123,7 @@ pub async fn run(flags: ReissueFlags) -> Result<Outcome> {
     show(&plan, &leader)?;
     plan.retain(|step| !matches!(step.action, Action::Refuse(_)));
     if !plan.is_empty() && !flags.yes {
-        confirm("Reissue", plan.len())?;
+        confirm(&format!("Reissue {}", count(plan.len(), "token")))?;
     }
     let reissued =
         swap::carry_out(client, &scope, &plan, flags.timeout, leader.key().is_none()).await?;

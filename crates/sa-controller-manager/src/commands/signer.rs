@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use sa_external_signer::{Endpoint, Keys, Server};
-use sa_jwt::{PublicKey, SigningKey};
+use sa_jwt::{KeyFile, PublicKey};
 use sa_runtime::server::{self, Health};
 use tokio::sync::watch;
 
@@ -25,8 +25,8 @@ pub struct SignerFlags {
     #[arg(long, value_name = "SOCKET")]
     listen: Endpoint,
 
-    /// PEM keys. The first private key signs, and all of them verify. Reloaded when it changes, as
-    /// are the files below.
+    /// The key file, which `keys` edits. All its keys verify. Unless their headers say otherwise, the first
+    /// private key signs. Reloaded when it changes, as are the files below.
     #[arg(long, value_name = "FILE")]
     key_file: PathBuf,
 
@@ -57,7 +57,7 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
     files.extend(flags.hidden_key_file.iter().map(|path| FlagFile::new("--hidden-key-file", path)));
 
     let contents = files.iter().map(FlagFile::read).collect::<Result<Vec<_>>>()?;
-    let (sender, keys) = watch::channel(Arc::new(parse(&files, &contents, discoverable)?));
+    let (sender, keys) = watch::channel(Arc::new(parse(&files, &contents, discoverable, None)?));
     let stop = stop_signal()?;
     let socket = flags.listen.listen(!flags.allow_uid.is_empty()).await.map_err(|error| {
         anyhow!("--listen {}: cannot listen: {error}; its folder must exist, and nothing else may use the address", flags.listen)
@@ -67,6 +67,8 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
     health.ready.add("socket", move || {
         is_reachable.borrow().then_some(()).ok_or("its file was removed or replaced".into())
     });
+    let loaded = keys.clone();
+    health.ready.add("signing-key", move || loaded.borrow().readiness());
     // kube-apiserver depends on the signer, so a port that is taken must not stop it.
     let listener = flags.service.start_patiently();
     tokio::spawn(async move {
@@ -74,25 +76,23 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
             server::serve(listener, health).await;
         }
     });
-    announce(&keys.borrow());
 
     let mut reloader = Reloader::default();
     reloader.files("key", files.clone(), move |contents| {
-        let new = parse(&files, contents, discoverable)?;
         let old = sender.borrow().clone();
+let new = parse(&files, contents, discoverable, Some(&old))?;
         let (changed, dropped) = (!new.same_as(&old), old.dropped_by(&new));
-        if dropped.contains(&old.signing_key_id()) {
+        let signing = old.signing_key_id();
+if dropped.contains(&signing) && !new.has_retired(signing) {
             bail!(
-                "the files no longer hold key {}, which signs now, so every token would stop working; \
-                 put it after the new key, and remove it once its tokens have been replaced",
-                old.signing_key_id()
+                "the files no longer hold key {signing}, which signs now, so every token would stop working; \
+                 put it back, and change keys with `keys rotate` and `keys retire`"
             );
         }
         for key_id in dropped {
             tracing::warn!(key_id, "removed a key; its tokens no longer work");
         }
         if changed {
-            announce(&new);
             sender.send_replace(Arc::new(new));
         }
         Ok(changed)
@@ -102,6 +102,7 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
         max_token_expiration: flags.max_token_expiration,
         allowed_uids: flags.allow_uid,
         reachable,
+        failed: Default::default(),
     };
     tokio::select! {
         () = server.serve(socket, stop) => Ok(Outcome::Success),
@@ -110,16 +111,18 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
 }
 
 /// The first file signs, and those from index `discoverable` on are hidden.
-fn parse(files: &[FlagFile], contents: &[Vec<u8>], discoverable: usize) -> Result<Keys> {
-    let signing = files[0].parse(&contents[0], SigningKey::parse)?;
-    let keys =
-        files.iter().zip(contents).map(|(file, bytes)| file.parse(bytes, PublicKey::parse_all));
-    let keys = keys.collect::<Result<Vec<_>>>()?;
-    Ok(Keys::new(signing, &keys[..discoverable].concat(), &keys[discoverable..].concat()))
-}
-
-fn announce(keys: &Keys) {
-    tracing::info!(key_id = keys.signing_key_id(), verifying_keys = keys.count(), "signing");
+fn parse(
+    files: &[FlagFile],
+    contents: &[Vec<u8>],
+    discoverable: usize,
+    earlier: Option<&Keys>,
+) -> Result<Keys> {
+    let mut others = Vec::new();
+    for (index, (file, bytes)) in files.iter().zip(contents).enumerate().skip(1) {
+        let keys = file.parse(bytes, PublicKey::parse_all)?;
+        others.extend(keys.into_iter().map(|key| (key, index >= discoverable)));
+    }
+    files[0].parse(&contents[0], |bytes| Keys::new(KeyFile::parse(bytes)?, others.clone(), earlier))
 }
 
 fn expiration(text: &str) -> Result<Duration, String> {
