@@ -30,7 +30,7 @@ fn it_names_the_pods_to_restart_converts_and_undoes_beside_the_stock_controllers
     let before = cluster.api.list(SECRETS, &ns.name, "");
     convert(&cluster, &ns, &["--dry-run"])
         .exits(0)
-        .says("needs a restart of Pod/by-path, Pod/by-variable\n")
+        .says("leave: name it to go ahead; needs a restart of Pod/by-path, Pod/by-variable\n")
         .says("within 10 s")
         .says("second Secret");
     convert(&cluster, &ns, &[]).exits(2).says("--yes");
@@ -38,7 +38,7 @@ fn it_names_the_pods_to_restart_converts_and_undoes_beside_the_stock_controllers
     cluster.cli(&["convert", "--yes"]).exits(2).says("say which tokens");
     assert_eq!(cluster.api.list(SECRETS, &ns.name, ""), before);
 
-    convert(&cluster, &ns, &["--mounted", "--lifetime=30d", "--yes"])
+    convert(&cluster, &ns, &["s", "unmounted", "--mounted", "--lifetime=30d", "--yes"])
         .exits(0)
         .says("its 30d token works until");
     assert_eq!((life(&ns.token("s")), ns.token("unmounted")), (Some(30 * 86_400), unmounted));
@@ -50,6 +50,9 @@ fn it_names_the_pods_to_restart_converts_and_undoes_beside_the_stock_controllers
         ["Valid", "renewing", "30d"]
     );
     assert!(text(&item["expiresAt"]).starts_with(&days_ago(-30)) && item["lastUsed"].is_null());
+    cluster.cli(&["audit", "-n", &ns.name]).says("Pods miss renewals");
+    let retire = ["retire", "-n", &ns.name, "s", "--on", &days_ago(-2), "--dry-run"];
+    cluster.cli(&retire).exits(0).says("works past that date");
     cluster.cli(&["inspect", "-n", &ns.name, "secret/s"]).exits(0).says("a lifetime of 30d");
 
     convert(&cluster, &ns, &["--undo", "--yes"]).exits(0).says("old copies of it may work again");

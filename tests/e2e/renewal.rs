@@ -193,10 +193,10 @@ fn no_permanent_token_is_written_until_the_annotation_goes_and_no_account_is_tou
 
     ns.annotate("s", LIFETIME, "10m");
     assert_eq!(life(&ns.renewed("s", &token)), Some(600));
-    ns.annotate("s", LIFETIME, Value::Null);
+    ns.patch(SECRETS, "s", annotated(json!({ LIFETIME: null, RENEWED: null })));
     let released = ns.wait_for(SECRETS, "s", |secret| {
         assert!(!data(secret, "token").is_empty());
-        secret["metadata"]["annotations"][RENEWED].is_null()
+        life(&data(secret, "token")).is_none()
     });
     assert_eq!(
         (life(&ns.working_token("s", "late")), label(&released, LAST_USED)),

@@ -44,7 +44,7 @@ fn with_no_controller_it_disables_the_unused_spares_the_mounted_and_is_undone() 
             .contains("--undo")
     );
 
-    retire(&cluster, &ns, &["--undo", "-l", INVALID_SINCE, "--yes"]).exits(0).says("revived");
+    retire(&cluster, &ns, &["--undo", "-l", INVALID_SINCE, "--yes"]).exits(0).says("undone");
     assert_eq!(ns.working_token("idle", "default"), idle);
 }
 
@@ -68,7 +68,12 @@ fn a_date_is_kept_by_the_controller_or_else_by_due() {
     cluster.cli(&["audit", "-n", &ns.name]).exits(0).says("retire --due");
     retire(&cluster, &ns, &["--due", "--yes"]).exits(0);
     assert_eq!(disabled(&cluster, &ns), ["s"]);
-    retire(&cluster, &ns, &["--undo", "--yes"]).exits(0);
+    retire(&cluster, &ns, &["--undo", "--yes"]).exits(0).says("name it");
+    assert_eq!((disabled(&cluster, &ns), date("sooner")), (vec!["s".into()], days_ago(-2)));
+    retire(&cluster, &ns, &["s", "--on", &days_ago(-5), "--yes"]).exits(0);
+    assert_eq!(disabled(&cluster, &ns), [""; 0]);
+    retire(&cluster, &ns, &["--on", &days_ago(-5), "--undo", "--yes"]).exits(0);
+    retire(&cluster, &ns, &["sooner", "--undo", "--yes"]).exits(0);
     cluster.cli(&["audit", "-n", &ns.name, "--only=permanent"]).says("2 permanent");
 }
 

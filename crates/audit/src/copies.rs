@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
 use memchr::memmem;
 use sa_cluster::{api, pod_spec::Sample};
 use sa_runtime::{Client, Error, Key, Meta};
@@ -70,10 +70,17 @@ fn fingerprints(text: &[u8], encodings: u8, found: &mut HashSet<u128>) {
             }
         }
     }
-    if encodings > 0 {
-        for decoded in runs(b"+/=").flat_map(|run| BASE64.decode(run)) {
-            fingerprints(&decoded, encodings - 1, found);
-        }
+    if encodings == 0 {
+        return;
+    }
+    let lines = Vec::from_iter(text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii));
+    let is_base64 =
+        |line: &[u8]| line.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
+    let blocks =
+        lines.split(|line| !is_base64(line)).filter(|block| block.len() > 1).map(<[_]>::concat);
+    for encoded in runs(b"+/").map(Vec::from).chain(blocks) {
+        let unpadded = encoded.split(|byte| *byte == b'=').next().unwrap_or_default();
+        fingerprints(&BASE64.decode(unpadded).unwrap_or_default(), encodings - 1, found);
     }
 }
 
@@ -96,6 +103,14 @@ mod tests {
             format!(r#""line\n{token}\n""#),
             format!("It is {token}."),
             login,
+            format!("TOKEN={}==\n", BASE64.encode(&token)),
+            String::from_iter(
+                BASE64
+                    .encode(&token)
+                    .as_bytes()
+                    .chunks(76)
+                    .map(|line| format!("  {}\n", line.escape_ascii())),
+            ),
         ] {
             assert!(holds(&text) && holds(&BASE64.encode(&text)), "{text}");
         }

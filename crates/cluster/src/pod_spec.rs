@@ -14,7 +14,7 @@ const MOST_NAMED: usize = 10;
 #[derive(Clone, Debug, Default)]
 pub struct Users {
     pub all: Sample,
-    /// The Pods that see no change to it until they restart.
+    /// Those whose Pods see no change to it until they restart.
     pub frozen: Sample,
 }
 
@@ -136,7 +136,7 @@ pub async fn holders(
             if wanted(&secret) {
                 let (users, user) =
                     (found.entry(secret).or_default(), format!("{kind}/{}", key.name()));
-                if is_frozen && kind == crate::api::PODS.name {
+                if is_frozen {
                     users.frozen.add(user.clone());
                 }
                 users.all.add(user);

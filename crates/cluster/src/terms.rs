@@ -3,10 +3,10 @@
 
 use chrono::{DateTime, NaiveDate};
 use sa_jwt::BoundClaims;
-use sa_policy::{Disabler, Grant, Setting, Terms, expiry, renewal};
-use sa_runtime::Meta;
+use sa_policy::{Disabler, Grant, Setting, Terms, date::DateLabel, expiry, renewal};
+use sa_runtime::{Facts, Meta};
 
-use crate::{Secret, Signed, api};
+use crate::{Secret, SecretFacts, Signed, api};
 
 pub fn read(metadata: &Meta) -> Option<Box<Terms>> {
     let annotation = |name| metadata.annotation(name);
@@ -25,8 +25,12 @@ pub fn read(metadata: &Meta) -> Option<Box<Terms>> {
 pub(crate) fn grant(metadata: &Meta, claims: &BoundClaims, signed: &Signed) -> Option<Grant> {
     let (key, bindings) = (metadata.key(), &claims.bindings);
     let (secret, account) = (bindings.secret.as_ref()?, &bindings.serviceaccount);
-    let is_ours = metadata.annotation(api::RENEWED_ANNOTATION)?
-        == api::fingerprint_text(signed.fingerprint)
+    let is_marked = match metadata.annotation(api::RENEWED_ANNOTATION) {
+        Some(fingerprint) => fingerprint == api::fingerprint_text(signed.fingerprint),
+        // Someone has tidied both annotations away. The token must not run out for that.
+        None => is_guarded(metadata) && secret.uid == metadata.uid(),
+    };
+    let is_ours = is_marked
         && [&bindings.namespace, &secret.name] == [key.namespace(), key.name()]
         && account.name == metadata.annotation(api::ACCOUNT_ANNOTATION)?
         && account.uid.len() <= sa_jwt::LONGEST_NAME;
@@ -42,6 +46,10 @@ pub(crate) fn grant(metadata: &Meta, claims: &BoundClaims, signed: &Signed) -> O
         jitter: signed.fingerprint as u16,
         cohort: sa_runtime::hash(&(&signed.key_id, &claims.iss, claims.audiences())),
     })
+}
+
+fn is_guarded(metadata: &Meta) -> bool {
+    DateLabel::read(metadata.label(api::LAST_USED_LABEL)) == DateLabel::On(renewal::ALWAYS_IN_USE)
 }
 
 fn note(by: Disabler, day: &str) -> String {
@@ -71,11 +79,13 @@ impl Secret {
     /// Undoes `hold_renewed`. A token of ours is cleared, which has any token controller fill it.
     pub fn release(&mut self, today: NaiveDate) {
         let fingerprint = api::fingerprint_text(sa_jwt::fingerprint(self.value("token")));
-        if self.metadata.annotation(api::RENEWED_ANNOTATION) == Some(&fingerprint) {
+        if self.metadata.annotation(api::RENEWED_ANNOTATION) == Some(&fingerprint)
+            || SecretFacts::of(self).secret.grant().is_some()
+        {
             self.set("token", "");
         }
         self.metadata.annotate(api::RENEWED_ANNOTATION, None);
-        if self.metadata.label(api::LAST_USED_LABEL) == Some(&renewal::ALWAYS_IN_USE.to_string()) {
+        if is_guarded(&self.metadata) {
             self.metadata.set_label(api::LAST_USED_LABEL, Some(&today.to_string()));
         }
     }

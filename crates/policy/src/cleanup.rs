@@ -75,7 +75,7 @@ pub fn is_unused(
 ) -> Option<bool> {
     // A stamp shows that use was tracked by its day.
     let stamped = if let DateLabel::On(day) = secret.last_used { Some(day) } else { None };
-    let tracked_since = stamped.or(tracked_since).filter(|_| !secret.renews())?;
+    let tracked_since = stamped.or(tracked_since).filter(|_| secret.grant().is_none())?;
     let from = unused_from(secret, &Settings { period, tracked_since })?;
     Some(from <= now)
 }

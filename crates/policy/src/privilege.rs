@@ -40,7 +40,8 @@ const POWERS: [Power; 15] = [
     Power("escalate", "escalate", RBAC, "roles clusterroles", true, Critical),
     Power("impersonate", "impersonate", "", "users groups", false, High),
     Power("impersonate", "impersonate", "", "serviceaccounts", true, High),
-    Power("read-secrets", "get list watch", "", "secrets", true, Low),
+    // The reply to the last two holds the Secrets.
+    Power("read-secrets", "get list watch patch deletecollection", "", "secrets", true, Low),
     Power("create-tokens", "create", "", "serviceaccounts/token", true, High),
     Power("run-pods", CHANGE, "", "pods pods/ephemeralcontainers replicationcontrollers", true, High),
     Power("run-pods", "get create", "", "pods/exec pods/attach", true, High),

@@ -48,7 +48,7 @@ pub fn decide(
         (Setting::Is(lifetime), _) => lifetime,
         // A slip of the hand must not make a token run out.
         (Setting::Unusable, Some(grant)) => grant.life().clamp(SHORTEST, LONGEST),
-        (Setting::Absent, _) if terms.was_renewed => return Verdict::Release,
+        (Setting::Absent, _) if terms.was_renewed || grant.is_some() => return Verdict::Release,
         _ => return Verdict::Leave,
     };
     let account = account.filter(|account| secret.belongs_to(account) && !account.terminating);

@@ -13,7 +13,7 @@ const TABLE: [(&str, &str, &str, &str, bool); 15] = [
     ("escalate", "escalate", RBAC, "roles clusterroles", true),
     ("impersonate", "impersonate", "", "users groups", false),
     ("impersonate", "impersonate", "", "serviceaccounts", true),
-    ("read-secrets", "get list watch", "", "secrets", true),
+    ("read-secrets", "get list watch patch deletecollection", "", "secrets", true),
     ("create-tokens", "create", "", "serviceaccounts/token", true),
     ("run-pods", "create update patch", "", "pods pods/ephemeralcontainers replicationcontrollers", true),
     ("run-pods", "get create", "", "pods/exec pods/attach", true),

@@ -56,9 +56,11 @@ fn it_finds_users_and_copies_and_leads_with_the_riskiest_within_120_columns() {
     assert!(table.stdout.lines().all(|line| line.chars().count() <= 120), "{}", table.stdout);
     assert!(table.stdout.lines().nth(1).unwrap().contains("z-admin"));
     table
-        .says("convert --mounted -A")
+        .says("convert --mounted -A --find-copies")
         .says(&format!("-n {} z-admin", ns.name))
         .says(&format!("reissue -n {} needed", ns.name));
+    audit(&cluster, &ns, &["-l", "team notin (x)"]).says("-l 'team notin (x)'");
+    cluster.cli(&["retire", "-A", "--find-copies", "--dry-run"]).says("leave: it has a copy");
     for command in ["convert", "retire", "reissue"] {
         cluster
             .cli(&[command, "-n", &ns.name, "needed", "--leader-elect=false"])

@@ -56,6 +56,17 @@ impl Row {
         self.secret.facts.signed.as_ref()?.key_id.as_deref()
     }
 
+    /// Whether some Pod reads it only as it starts.
+    pub fn is_frozen(&self) -> bool {
+        self.users.as_ref().is_some_and(|users| users.frozen.count > 0)
+    }
+
+    /// Whether a copy or a caller was found.
+    pub fn is_held_elsewhere(&self) -> bool {
+        self.copies.as_ref().is_some_and(|copies| copies.count > 0)
+            || self.callers.iter().flatten().next().is_some()
+    }
+
     /// Whether a Pod or a workload's template is known to name it.
     pub fn is_mounted(&self) -> bool {
         self.users.as_ref().is_some_and(|users| users.all.count > 0)

@@ -59,7 +59,10 @@ fn start(setup: &mut Setup) {
     let renewal = Renewal { context: context.clone(), cohorts: Cohorts::default() };
     setup
         .add("token_renewal", 32, renewal)
-        .watch(&context.caches.secrets, |it| it.facts.secret.terms.as_ref().map(|_| it.key.clone()))
+        .watch(&context.caches.secrets, |it| {
+            let facts = &it.facts.secret;
+            (facts.terms.is_some() || facts.grant().is_some()).then(|| it.key.clone())
+        })
         .watch_new_accounts();
     sa_runtime::metrics::before_scrape(move || export(&context));
 }
@@ -123,7 +126,7 @@ impl Renewal {
         let (facts, account) = (&secret.facts.secret, caches.account_of(&secret.facts));
         let account = account.as_ref().map(|account| &account.facts.0);
         match renewal::decide(facts, account, is_refused, client.server_now()) {
-            // Our token controller swaps the token first, so that it is never empty.
+            // Our token controller does that in the write that brings the permanent token.
             Verdict::Release if facts.grant().is_some() && settings.controllers.has(&TOKENS) => {
                 Verdict::Leave
             }

@@ -185,7 +185,10 @@ impl Tokens {
         if let Some(pause) = writer.fights.pause(action, &secret.key, &secret.uid) {
             return Ok(Step::Finished(Next::After(pause)));
         }
-        let Some(stored) = stored.cloned() else { return Ok(Step::ReadLive) };
+        let Some(mut stored) = stored.cloned() else { return Ok(Step::ReadLive) };
+        if update.token && secret.facts.secret.grant().is_some() {
+            stored.release(self.context.client.now().date_naive());
+        }
         let claims = LegacyClaims {
             namespace: secret.key.namespace(),
             secret: secret.key.name(),

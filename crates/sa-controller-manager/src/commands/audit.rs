@@ -17,7 +17,7 @@ use concern::Concern;
 use item::{Document, Item};
 use sa_audit::{
     log::Coverage,
-    scan::{Forecasting, Questions, Row, Scan, Topic},
+    scan::{Forecasting, Questions, Row, Scan, Scope, Topic},
 };
 use sa_policy::Time;
 use serde::Serialize;
@@ -97,8 +97,7 @@ struct Report<'a> {
     log: Option<Coverage>,
     /// The API server's `host:port`.
     cluster: String,
-    /// Empty for all.
-    namespace: String,
+    scope: Scope,
     now: Time,
     /// The last day on which an end counts as soon.
     horizon: NaiveDate,
@@ -128,8 +127,8 @@ pub async fn run(flags: AuditFlags) -> Result<Outcome> {
     found.rows.retain(|row| flags.only.is_empty() || has_any(&flags.only, row));
     found.rows.sort_by_cached_key(concern::risk);
 
-    let (cluster, namespace) = (connection.host(), scope.namespace);
-    let report = Report { flags: &flags, found, log, cluster, namespace, now, horizon };
+    let report =
+        Report { flags: &flags, found, log, cluster: connection.host(), scope, now, horizon };
     output::results(|out| report.write(out))?;
     let is_complete = lookup::report(&report.found.gaps, flags.needed());
     Ok(Outcome::of(report.found.rows.iter().any(|row| has_any(&flags.fail_on, row)), is_complete))
@@ -162,7 +161,11 @@ impl Report<'_> {
                 .iter()
                 .try_for_each(|row| writeln!(out, "secret/{}", row.key.name())),
             Format::Table | Format::Wide if self.found.rows.is_empty() => {
-                output::remark("No token Secrets found.");
+                output::remark(if self.flags.only.is_empty() {
+                    "No token Secrets found."
+                } else {
+                    "No token Secret is in such a state."
+                });
                 summary::stale_users(out, self)
             }
             Format::Table | Format::Wide if self.flags.no_headers => table::write(out, self),

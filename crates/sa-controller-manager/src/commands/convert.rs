@@ -52,14 +52,26 @@ pub async fn run(flags: ConvertFlags) -> Result<Outcome> {
             RENEWAL.name
         );
     }
+    let (is_named, has_frozen) = (plan.is_named(), plan.pending().any(Row::is_frozen));
     plan.choose(|row| match row.users {
         None if flags.mounted => Intent::Refuse("cannot tell whether a Pod uses it".into()),
         _ if flags.mounted && !row.is_mounted() => {
             Intent::Ignore("no Pod or workload names it".into())
         }
         _ if flags.undo => undo_intent(row),
-        _ => flags.intent(row),
+        _ => match flags.intent(row) {
+            Intent::Do(_) if row.is_frozen() && row.facts().grant().is_none() && !is_named => {
+                Intent::Spare(format!("name it to go ahead{}", restarts(row)))
+            }
+            intent => intent,
+        },
     })?;
+    if has_frozen && !flags.undo {
+        output::remark(
+            "A Pod that takes the token from a variable or through subPath sees no renewal either, so it \
+             needs a restart within each lifetime. Mount the Secret whole instead.",
+        );
+    }
     if flags.undo { undo(flags, plan, is_unattended).await } else { convert(flags, plan).await }
 }
 
@@ -78,7 +90,7 @@ impl ConvertFlags {
             (_, Token::Foreign(_) | Token::OtherKind) => Intent::Refuse(
                 "its token was not issued for this Secret, and a new one may have other rights; create it again without its data".into(),
             ),
-            (_, Token::Renewed(_)) => Intent::Do(format!("change the lifetime to {lifetime}")),
+            (_, Token::Renewed(_)) => Intent::Do(format!("change the lifetime to {lifetime}; a longer one applies from the next renewal")),
             _ => Intent::Do(format!("convert to {lifetime} tokens{}", restarts(row))),
         }
     }
@@ -109,12 +121,6 @@ fn restarts(row: &Row) -> String {
 async fn convert(flags: ConvertFlags, mut plan: Plan) -> Result<Outcome> {
     if plan.pending().any(|row| row.facts().issued_to().is_some()) {
         WARNING.iter().for_each(output::remark);
-    }
-    if plan.pending().any(|row| !restarts(row).is_empty()) {
-        output::remark(
-            "A Pod that takes the token from a variable or through subPath sees no renewal either, so it \
-             needs a restart within each lifetime. Mount the Secret whole instead.",
-        );
     }
     if flags.plan.goes_ahead(&mut plan, "Convert")? {
         let lifetime = duration::format(flags.lifetime);

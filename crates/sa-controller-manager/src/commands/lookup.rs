@@ -31,6 +31,11 @@ pub struct UsersFlags {
 }
 
 impl UsersFlags {
+    /// For a command that is advised, so that it spares the same copies.
+    pub fn arguments(&self) -> Option<String> {
+        self.find_copies.then(|| "--find-copies".into())
+    }
+
     pub async fn scan(
         &self,
         client: &Client,

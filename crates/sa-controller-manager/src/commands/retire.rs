@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use chrono::NaiveDate;
+use chrono::{NaiveDate, SubsecRound};
 use clap::{ArgGroup, Args};
 use kube::api::{DeleteParams, Preconditions};
 use sa_audit::scan::{Questions, Row};
@@ -23,10 +23,10 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("how").args(["on", "due", "undo", "delete"]))]
+#[command(group = ArgGroup::new("how").args(["due", "undo", "delete"]))]
 pub struct RetireFlags {
     /// Have them expire on this UTC date, or at this RFC 3339 time, instead of now.
-    #[arg(long, value_name = "DATE", value_parser = expiry::parse)]
+    #[arg(long, value_name = "DATE", value_parser = whole_seconds, conflicts_with_all = ["due", "delete"])]
     on: Option<Time>,
 
     /// Only tokens that have not been used for this long, such as 90d.
@@ -37,7 +37,8 @@ pub struct RetireFlags {
     #[arg(long)]
     due: bool,
 
-    /// Revive them, and remove any expiry date.
+    /// Revive those that `retire` disabled or, with --on, remove that date. One that is named is revived
+    /// whoever disabled it, and loses any date.
     #[arg(long)]
     undo: bool,
 
@@ -58,7 +59,7 @@ struct Retirement<'a> {
 }
 
 pub async fn run(flags: RetireFlags) -> Result<Outcome> {
-    if flags.on.is_some_and(|end| end <= chrono::Utc::now()) {
+    if !flags.undo && flags.on.is_some_and(|end| end <= chrono::Utc::now()) {
         bail!(Usage(
             "--on is in the past; give a later date, or leave it out to retire now".into()
         ));
@@ -70,7 +71,10 @@ pub async fn run(flags: RetireFlags) -> Result<Outcome> {
     let (now, tracked_since) = (plan.client.now(), plan.found.tracked_since.known());
     let retirement = Retirement { flags: &flags, now, tracked_since, is_named: plan.is_named() };
     plan.choose(|row| retirement.intent(row))?;
-    if flags.on.is_some() && flags.plan.leader.find(&plan.client).await.lacks(&EXPIRY) {
+    if !flags.undo
+        && flags.on.is_some()
+        && flags.plan.leader.find(&plan.client).await.lacks(&EXPIRY)
+    {
         output::remark(format!(
             "Warning: no {} runs, so nothing will happen on that date. Install the chart, or run \
              `retire --due` then.",
@@ -101,12 +105,8 @@ pub async fn run(flags: RetireFlags) -> Result<Outcome> {
 impl Retirement<'_> {
     fn intent(&self, row: &Row) -> Intent {
         let (facts, flags) = (row.facts(), self.flags);
-        let has_date = facts.terms().expires != Setting::Absent;
         match self.is_unused(facts) {
-            _ if flags.undo && (facts.is_invalidated() || has_date) => {
-                return Intent::Do("revive, with no expiry date".into());
-            }
-            _ if flags.undo => return Intent::Ignore("it is not retired".into()),
+            _ if flags.undo => return self.undoing(facts),
             _ if flags.due && expiry::decide(facts, self.now) != Verdict::Expire => {
                 return Intent::Ignore("it is not due".into());
             }
@@ -114,7 +114,7 @@ impl Retirement<'_> {
             Some(false) => {
                 return Intent::Ignore("it is not that old, or was used more recently".into());
             }
-            None if facts.renews() => {
+            None if facts.grant().is_some() => {
                 return Intent::Ignore("the use of a renewing token is not recorded".into());
             }
             None => return Intent::Spare("cannot tell for how long it has gone unused".into()),
@@ -129,6 +129,16 @@ impl Retirement<'_> {
                     "a Pod or workload names it; `convert` it, or name it to go ahead".into(),
                 )
             }
+            (Intent::Do(_), _)
+                if row.is_held_elsewhere()
+                    && !self.is_named
+                    && flags.on.is_none()
+                    && !flags.due =>
+            {
+                Intent::Spare(
+                    "it has a copy or a caller; give it a date, or name it to go ahead".into(),
+                )
+            }
             (intent, _) => intent,
         }
     }
@@ -139,11 +149,42 @@ impl Retirement<'_> {
         cleanup::is_unused(facts, delta(period), self.tracked_since, self.now)
     }
 
+    /// Whether `--undo` revives it, and whether it removes its date.
+    fn undoes(&self, facts: &TokenSecret) -> (bool, bool) {
+        let (terms, is_disabled) = (facts.terms(), facts.is_invalidated());
+        match (self.flags.on, terms.expires.value()) {
+            (Some(on), date) => {
+                (date == Some(on) && terms.disabled_by == Some(Disabler::Expiry), date == Some(on))
+            }
+            _ if self.is_named => (is_disabled, terms.expires != Setting::Absent),
+            (_, date) => (
+                terms.disabled_by == Some(Disabler::Retire)
+                    && date.is_none_or(|end| end > self.now),
+                false,
+            ),
+        }
+    }
+
+    fn undoing(&self, facts: &TokenSecret) -> Intent {
+        match self.undoes(facts) {
+            (true, true) => Intent::Do("revive, and remove its expiry date".into()),
+            (true, false) => Intent::Do("revive".into()),
+            (false, true) => Intent::Do("remove its expiry date".into()),
+            _ if self.flags.on.is_some() => Intent::Ignore("it does not have that date".into()),
+            _ if facts.is_invalidated() => Intent::Spare(
+                "a date, a cleaner or a label disabled it; name it to revive it".into(),
+            ),
+            _ if facts.terms().expires.value().is_some() => {
+                Intent::Spare("to remove its date, name it or give that date with --on".into())
+            }
+            _ => Intent::Ignore("it is not retired".into()),
+        }
+    }
+
     fn disabling(&self, facts: &TokenSecret) -> Intent {
         let (terms, on) = (facts.terms(), self.flags.on);
-        // One that a date disabled would come back with a later date.
-        let is_ours_to_change =
-            terms.disabled_by == Some(Disabler::Expiry) && on.is_none() && self.is_named;
+        // One that a date disabled can be given a later date, or be disabled for good.
+        let is_ours_to_change = terms.disabled_by == Some(Disabler::Expiry) && self.is_named;
         match (&facts.token, on) {
             _ if facts.is_invalidated() && !is_ours_to_change => Intent::Ignore("it is disabled already".into()),
             (Token::Foreign(_) | Token::OtherKind, _) => Intent::Refuse(
@@ -153,7 +194,8 @@ impl Retirement<'_> {
                 Some(set) if set == end || (set < end && !self.is_named) => {
                     Intent::Ignore(format!("it expires at {} already", expiry::format(set)))
                 }
-                _ => Intent::Do(format!("expire at {}", expiry::format(end))),
+                _ if facts.is_invalidated() => Intent::Do(format!("revive, and {}", ending(facts, end))),
+_ => Intent::Do(ending(facts, end)),
             },
             (Token::Renewed(grant), None) => Intent::Do(format!(
                 "end the renewals; its token works until {}, unless the Secret is deleted",
@@ -174,9 +216,7 @@ impl Retirement<'_> {
             Deletion::NotBefore(day) => {
                 keep(format!("it has not been disabled for a week; try from {day}"))
             }
-            Deletion::Attempted(day) => {
-                keep(format!("someone tried to use it on {day}; `audit --audit-log` shows who"))
-            }
+            Deletion::Attempted(day) => keep(format!("someone tried to use it on {day}")),
             Deletion::CannotTell => {
                 keep("cannot tell whether anyone still tries it; delete it with kubectl".into())
             }
@@ -192,10 +232,12 @@ impl Retirement<'_> {
                 "it has been used or changed since the plan, so it was left alone".into(),
             ));
         } else if self.flags.undo {
-            secret.enable();
-            secret.metadata.annotate(api::EXPIRES_ANNOTATION, None);
+            let (revives, removes_date) = self.undoes(&live);
+            revives.then(|| secret.enable());
+            removes_date.then(|| secret.metadata.annotate(api::EXPIRES_ANNOTATION, None));
         } else if let Some(end) = self.flags.on {
             secret.metadata.annotate(api::EXPIRES_ANNOTATION, Some(&expiry::format(end)));
+            (live.terms().disabled_by == Some(Disabler::Expiry)).then(|| secret.enable());
         } else {
             secret.disable(
                 if self.flags.due { Disabler::Expiry } else { Disabler::Retire },
@@ -209,11 +251,10 @@ impl Retirement<'_> {
     fn result(&self, row: &Row) -> Option<String> {
         let facts = row.facts();
         match (self.flags.on, facts.terms().expires.value(), facts.grant()) {
-            _ if self.flags.undo => (!facts.is_invalidated()).then(|| "revived".into()),
-            (Some(end), set, _) => set
-                .map(expiry::format)
-                .filter(|set| *set == expiry::format(end))
-                .map(|set| format!("expires at {set}")),
+            _ if self.flags.undo => (self.undoes(facts) == (false, false)).then(|| "undone".into()),
+            (Some(end), set, _) => {
+                (set == Some(end)).then(|| format!("set to {}", ending(facts, end)))
+            }
             _ if !facts.is_invalidated() => None,
             (.., Some(grant)) => Some(format!(
                 "no longer renewed; its token works until {}",
@@ -221,6 +262,21 @@ impl Retirement<'_> {
             )),
             _ => Some("disabled; it is refused within 10 s, and --undo revives it".into()),
         }
+    }
+}
+
+fn whole_seconds(text: &str) -> Result<Time, String> {
+    expiry::parse(text).map(|time| time.trunc_subsecs(0))
+}
+
+/// No date reaches a short-lived token that has been issued already.
+fn ending(facts: &TokenSecret, end: Time) -> String {
+    match facts.grant().filter(|grant| grant.expires > end) {
+        Some(grant) => format!(
+            "stop renewing; its token works past that date, until {}, unless the Secret is deleted",
+            expiry::format(grant.expires)
+        ),
+        None => format!("expire at {}", expiry::format(end)),
     }
 }
 

@@ -6,9 +6,9 @@ use std::{
 };
 
 use chrono::TimeDelta;
-use sa_audit::scan::{Origin, Row};
+use sa_audit::scan::{Origin, Row, Scope};
 use sa_policy::{
-    Lifespan, Reason, cleanup,
+    Lifespan, Reason, Setting, cleanup,
     expiry::{self, Deletion, Verdict},
     health::Found,
 };
@@ -29,11 +29,15 @@ const LONGEST_KEY_ID: usize = 80;
 enum Group {
     Unused,
     Mounted,
+    Frozen,
     UsedOutside,
     Quiet,
     Foreign,
     DeadAndNeeded,
+    DeadAndStuck,
     Dead,
+    Misspelt,
+    RenewedUnseen,
     Empty,
     Refused,
     Overdue,
@@ -116,7 +120,14 @@ fn group(row: &Row, report: &Report<'_>) -> Option<Group> {
         {
             Group::DeadAndNeeded
         }
+        _ if is(Concern::Dead) && has_users => Group::DeadAndStuck,
         _ if is(Concern::Dead) => Group::Dead,
+        _ if facts.terms().lifetime == Setting::Unusable
+            || facts.terms().expires == Setting::Unusable =>
+        {
+            Group::Misspelt
+        }
+        Some(Lifespan::Renewing) if row.is_frozen() => Group::RenewedUnseen,
         _ if is(Concern::Empty) => Group::Empty,
         _ if is(Concern::Foreign) => Group::Foreign,
         _ if is(Concern::Refused) => Group::Refused,
@@ -129,6 +140,7 @@ fn group(row: &Row, report: &Report<'_>) -> Option<Group> {
         _ if expiry::decide(facts, now) == Verdict::Expire => Group::Overdue,
         Some(Lifespan::Expiring | Lifespan::Renewing) if is(Concern::Expiring) => Group::Expiring,
         _ if !is(Concern::Permanent) => return None,
+        _ if row.is_frozen() => Group::Frozen,
         _ if row.is_mounted() => Group::Mounted,
         _ if is_needed => Group::UsedOutside,
         _ if is_unused == Some(true) => Group::Unused,
@@ -138,8 +150,7 @@ fn group(row: &Row, report: &Report<'_>) -> Option<Group> {
 
 /// What the group's tokens have in common, and the next command. One that takes names has the first.
 fn advice(group: Group, first: &Row, report: &Report<'_>) -> (String, String) {
-    let all =
-        if report.namespace.is_empty() { "-A".into() } else { format!("-n {}", report.namespace) };
+    let all = arguments(report);
     let one = format!("-n {} {}", first.key.namespace(), first.key.name());
     let (ours, date) = (sa_controllers::NAME, (report.now + TimeDelta::days(30)).date_naive());
     match group {
@@ -148,6 +159,10 @@ fn advice(group: Group, first: &Row, report: &Report<'_>) -> (String, String) {
             format!("{ours} retire --unused-for {UNUSED_DAYS}d {all}"),
         ),
         Group::Mounted => ("permanent and named by workloads. Make them renew:".into(), format!("{ours} convert --mounted {all}")),
+Group::Frozen => ("permanent and read from a variable or through subPath. Mount each whole and convert it, or set a date:".into(), format!("{ours} retire --on {date} {one}")),
+Group::RenewedUnseen => ("renewing, but read from a variable or through subPath, so Pods miss renewals. Mount each whole, or:".into(), format!("{ours} convert --undo {one}")),
+Group::Misspelt => ("with a lifetime or an expiry date that cannot be read. Correct each annotation:".into(), format!("kubectl describe secret {one} | grep {ours}/")),
+Group::DeadAndStuck => ("dead and in use, but in no state to be reissued. See why, and create each again:".into(), format!("{ours} reissue {one}")),
         Group::UsedOutside => (
             "permanent and used, but not by a known workload. Tell each one's users, and set a date:".into(),
             format!("{ours} retire --on {date} {one}"),
@@ -160,12 +175,24 @@ fn advice(group: Group, first: &Row, report: &Report<'_>) -> (String, String) {
         Group::DeadAndNeeded => ("dead, and perhaps still wanted. Replace each:".into(), format!("{ours} reissue {one}")),
         Group::Dead => ("dead, and of no use. Delete each:".into(), format!("kubectl delete secret {one}")),
         Group::Empty => ("empty. Events may say why:".into(), format!("kubectl events -n {} --for secret/{}", first.key.namespace(), first.key.name())),
-        Group::Refused => ("disabled, but tried since. Find out who still has each:".into(), format!("{ours} audit --find-copies --audit-log FILE -o wide {one}")),
+        Group::Refused => ("disabled, but tried since. Look for its holder in a log from before then, since refusals name no token:".into(), format!("{ours} audit --find-copies --audit-log FILE -o wide {one}")),
         Group::Overdue => ("past the expiry date and not disabled, so no token-expiry-controller is at work. Do it now:".into(), format!("{ours} retire --due {all}")),
         Group::Expiring => (format!("to expire by {}. If one needs more time:", report.horizon), format!("{ours} retire --on DATE {one}")),
         Group::TakenByCleaner => ("disabled by the cleaner, though something refers to them. Revive each:".into(), format!("{ours} retire --undo {one}")),
         Group::Deletable => ("disabled for over a week, and not missed. Delete them:".into(), format!("{ours} retire --delete {all}")),
     }
+}
+
+/// The audit's own scope, so that a command reaches no token that was left out of it.
+fn arguments(report: &Report<'_>) -> String {
+    let Scope { namespace, selector, names } = &report.scope;
+    let mut words =
+        vec![if namespace.is_empty() { "-A".into() } else { format!("-n {namespace}") }];
+    words.extend(
+        selector.iter().map(|selector| format!("-l '{}'", selector.replace('\'', r"'\''"))),
+    );
+    words.extend(names.iter().cloned().chain(report.flags.users.arguments()));
+    words.join(" ")
 }
 
 pub(super) fn stale_users(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {

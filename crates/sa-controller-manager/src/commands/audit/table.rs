@@ -48,7 +48,7 @@ pub(super) fn write(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> 
             .into_iter()
             .chain(report.found.rows.iter().map(move |row| Vec::from_iter(line(row))))
     };
-    let first = usize::from(!report.namespace.is_empty());
+    let first = usize::from(!report.scope.namespace.is_empty());
     let widths = (has_headers && !is_wide).then(|| fit(lines(), first));
     let cut = |(at, cell): (usize, String)| match &widths {
         Some(widths) => shorten(&cell, widths[at]),
