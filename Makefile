@@ -48,9 +48,10 @@ test-matrix: ## Run the tests on Kubernetes 1.29 to 1.34
 soak: build static ## Run 1,000 random histories under faults, then soak for 20 minutes
 	SA_CONTROLLER_MANAGER=$(STATIC) $(TARGET_DIR)/debug/soak $(SOAK)
 
-bench: static dynamic ## Compare with the real kube-controller-manager (20 to 40 minutes)
+bench: static dynamic ## Compare with the real kube-controller-manager (about an hour)
 	cargo build --locked --profile harness --package sa-testkit --bin bench
-	SA_CONTROLLER_MANAGER=$(STATIC) DYNAMIC=$(DYNAMIC) $(TARGET_DIR)/harness/bench $(BENCH)
+	etcd=$${ETCD:-$$(scripts/tool.sh etcd3.5)} && ETCD=$$etcd \
+		SA_CONTROLLER_MANAGER=$(STATIC) DYNAMIC=$(DYNAMIC) $(TARGET_DIR)/harness/bench $(BENCH)
 
 lint: ## Check formatting, Rust, shell scripts and dependencies
 	cargo fmt --all --check

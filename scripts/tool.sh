@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints the path of a pinned tool, after fetching it into .tools/ if need be.
 # ETCD=PATH gives another etcd. Otherwise the sources are, in order:
-# $KUBEBUILDER_ASSETS, conda-forge, the publisher's checksummed download. SoftHSM comes from apt.
+# $KUBEBUILDER_ASSETS, conda-forge, the publisher's checksummed download. SoftHSM and etcd3.5 come from apt.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -24,6 +24,7 @@ case $name in
   helm3) package=kubernetes-helm version=3.15.1 program=helm ;;
   prometheus) package=prometheus version=2.34.0 ;;
   vault) package=vault version=2.0.1 ;;
+  etcd3.5) package=etcd-server version=apt program=etcd ;;
   softhsm2-util) package=softhsm2 version=apt ;;
   *) die "unknown tool '$name'" ;;
 esac
@@ -92,10 +93,20 @@ from_publisher() {
   esac
 }
 
-# Unpacked, not installed, so it needs no root. The module goes beside the program.
+# Unpacked, not installed, so it needs no root. SoftHSM's module goes beside its program.
 from_apt() {
-  (cd "$target" && apt-get download --quiet softhsm2 libsofthsm2 >&2) ||
-    die "SoftHSM needs Debian or Ubuntu, after apt-get update; or put softhsm2-util and libsofthsm2.so in KUBEBUILDER_ASSETS"
+  local apt=(apt-get --quiet) packages=(softhsm2 libsofthsm2) mirror
+  if [[ $package == etcd-server ]]; then
+    # Debian 13's, from this machine's own mirror, with lists of its own.
+    mirror=$(apt-get indextargets --format "\$(REPO_URI)" 'Label: Debian' | sed -n 1p)
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$target/sources.list"
+    mkdir -p "$target/lists/partial"
+    apt+=(-o "Dir::Etc::sourcelist=$target/sources.list" -o Dir::Etc::sourceparts=- -o "Dir::State::lists=$target/lists" -o "Dir::Cache=$target")
+    packages=("$package")
+    "${apt[@]}" update >&2 || die "etcd3.5 needs Debian; elsewhere, set ETCD to etcd 3.5 or later"
+  fi
+  (cd "$target" && "${apt[@]}" download "${packages[@]}" >&2) ||
+    die "$name needs Debian or Ubuntu, after apt-get update; or put its files in KUBEBUILDER_ASSETS"
   for archive in "$target"/*.deb; do dpkg --extract "$archive" "$target"; done
   mkdir "$target/bin"
   find "$target/usr" -type f \( -name "$program" -o -name libsofthsm2.so \) -exec cp {} "$target/bin" \;

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper's panic fails its test")]
 
 mod audit;
+mod bulk;
 mod chart;
 mod check;
 mod cleaner;

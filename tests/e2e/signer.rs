@@ -64,6 +64,8 @@ impl Rig {
 
     /// Runs `keys` on the signer's file.
     fn keys(&self, arguments: &[&str]) -> Run {
+        std::fs::set_permissions(self.folder.path().join("keys"), PermissionsExt::from_mode(0o600))
+            .unwrap();
         let mut keys = tools::product();
         keys.current_dir(&self.folder)
             .envs(self.hsm.variable())

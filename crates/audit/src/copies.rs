@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
 use memchr::memmem;
 use sa_cluster::{api, pod_spec::Sample};
+use sa_jwt::Fingerprint;
 use sa_runtime::{Client, Error, Key, Meta};
 use serde::Deserialize;
 
@@ -32,7 +33,7 @@ sa_runtime::slim!(Container);
 pub(crate) async fn find(
     client: &Client,
     home: &str,
-    owners: &HashMap<u128, Vec<Key>>,
+    owners: &HashMap<Fingerprint, Vec<Key>>,
     progress: impl Fn(usize),
 ) -> (HashMap<Key, Sample>, Option<Error>) {
     let (mut copies, mut read, mut failure) = (HashMap::<Key, Sample>::new(), 0, None);
@@ -56,7 +57,7 @@ pub(crate) async fn find(
     (copies, failure)
 }
 
-fn fingerprints(text: &[u8], encodings: u8, found: &mut HashSet<u128>) {
+fn fingerprints(text: &[u8], encodings: u8, found: &mut HashSet<Fingerprint>) {
     let runs = |others: &'static [u8]| {
         let is_outside = move |byte: &u8| !byte.is_ascii_alphanumeric() && !others.contains(byte);
         text.split(is_outside).filter(|run| run.len() >= SHORTEST)

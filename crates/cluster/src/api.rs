@@ -7,6 +7,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Namespace, Node, Pod, Secret, ServiceAccount},
     events::v1::Event,
 };
+use sa_jwt::Fingerprint;
 use sa_runtime::{Collection, Key, Kind};
 
 pub const NAMESPACES: Kind = Kind::of::<Namespace>();
@@ -73,6 +74,6 @@ pub fn tracking_key() -> Key {
 }
 
 /// A fingerprint as annotations hold it.
-pub fn fingerprint_text(fingerprint: u128) -> String {
-    format!("{fingerprint:032x}")
+pub fn fingerprint_text(fingerprint: Fingerprint) -> String {
+    format!("{:032x}", u128::from_be_bytes(fingerprint))
 }

@@ -1,11 +1,11 @@
 //! A Secret, and the facts of a token Secret, which leave its token out.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
 use sa_jwt::{Jws, LONGEST_NAME, Payload};
-use sa_policy::{CaDigest, Claims, Token, TokenSecret, date::DateLabel, health::NamedSecret};
+use sa_policy::{CaDigest, Claims, Token, TokenSecret, Uid, date::DateLabel, health::NamedSecret};
 use sa_runtime::{Facts, Key, Meta, Unknown};
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,7 @@ impl SecretFacts {
         let token = match payload {
             None if bytes.is_empty() => Token::Empty,
             Some(Payload::Legacy(claims)) => {
-                classify(claims, [key.namespace(), key.name(), account], bound_to.as_ref())
+                classify(claims, [key.namespace(), key.name(), account])
             }
             Some(Payload::Bound(claims)) => signed
                 .as_ref()
@@ -137,15 +137,13 @@ impl SecretFacts {
 }
 
 /// A UID that a tenant wrote. One that has to be cut is no account's.
-fn bounded(uid: &str) -> Arc<str> {
+fn bounded(uid: &str) -> Uid {
     uid[..uid.floor_char_boundary(LONGEST_NAME)].into()
 }
 
-fn classify(claims: sa_jwt::Claims, own_names: [&str; 3], bound_to: Option<&Arc<str>>) -> Token {
+fn classify(claims: sa_jwt::Claims, own_names: [&str; 3]) -> Token {
     let sa_jwt::Claims { namespace, secret, account, account_uid, .. } = claims;
-    let account_uid = bound_to
-        .filter(|uid| ***uid == account_uid)
-        .map_or_else(|| account_uid.as_str().into(), Arc::clone);
+    let account_uid = account_uid.as_str().into();
     if [&namespace, &secret, &account] == own_names {
         Token::Own { account_uid }
     } else {

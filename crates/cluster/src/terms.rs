@@ -43,7 +43,7 @@ pub(crate) fn grant(metadata: &Meta, claims: &BoundClaims, signed: &Signed) -> O
         is_bound_here: secret.uid == metadata.uid(),
         issued,
         expires,
-        jitter: signed.fingerprint as u16,
+        jitter: u128::from_be_bytes(signed.fingerprint) as u16,
         cohort: sa_runtime::hash(&(&signed.key_id, &claims.iss, claims.audiences())),
     })
 }

@@ -12,7 +12,7 @@ use std::{
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::Api;
 use parking_lot::Mutex;
-use sa_jwt::{Jws, KeySet, PublicKey};
+use sa_jwt::{Fingerprint, Jws, KeySet, PublicKey};
 use sa_policy::health::Signature;
 use sa_runtime::{Client, Error};
 
@@ -31,7 +31,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// What is kept of a token in place of its bytes.
 #[derive(Clone, Debug)]
 pub struct Signed {
-    pub fingerprint: u128,
+    pub fingerprint: Fingerprint,
     pub key_id: Option<Arc<str>>,
     /// Whether a published key verified it, if that was tried.
     verified: Option<bool>,
@@ -44,7 +44,7 @@ pub struct Verifier(Mutex<State>);
 struct State {
     published: KeySet,
     keys: HashMap<Arc<str>, Signature>,
-    tokens: HashMap<u128, Signature>,
+    tokens: HashMap<Fingerprint, Signature>,
     /// When a review was last refused, and for how long not to ask again.
     refused: Option<(Instant, Duration)>,
     keys_refused: bool,

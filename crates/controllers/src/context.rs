@@ -8,8 +8,8 @@ use sa_cluster::{
 };
 use sa_policy::{CaDigest, Reason, Uid};
 use sa_runtime::{
-    AnyCache, Authority, Cache, Change, Client, Epoch, Error, Facts, Key, Object, RetryBudget,
-    Throttle,
+    AnyCache, Authority, Cache, Change, Client, Epoch, Error, Facts, Key, Object, ReadAhead,
+    RetryBudget, Throttle,
 };
 
 use crate::{
@@ -50,14 +50,15 @@ impl Context {
         Ok(stored.map(|stored| (self.caches.secrets.read(&stored), stored)))
     }
 
-    /// Has `change` decide on the whole Secret and write it: first on a copy that is at hand, and on
+    /// Has `change` decide on the whole Secret and write it: first on the copy that is `at_hand`, and on
     /// a live read if there is none or it proves stale. A Secret that is gone needs no change.
     pub async fn change_secret(
         &self,
         cached: &Object<TrackedSecret>,
+        at_hand: &ReadAhead<TrackedSecret>,
         change: impl AsyncFn(&Object<TrackedSecret>, Secret) -> Result<Outcome, Error>,
     ) -> Result<(), Error> {
-        if let Some(stored) = cached.facts.body()
+        if let Some(stored) = at_hand.take(cached).or_else(|| cached.facts.body())
             && change(cached, stored).await? != Outcome::Stale
         {
             return Ok(());
@@ -72,6 +73,10 @@ impl Context {
             cached.mark_outdated();
         }
         Ok(())
+    }
+
+    pub fn read_secrets_ahead(&self) -> Arc<ReadAhead<TrackedSecret>> {
+        ReadAhead::new(&self.caches.secrets, &self.client)
     }
 
     /// Tells a token Secret's owner of a surprise.

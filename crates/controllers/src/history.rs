@@ -1,8 +1,11 @@
 //! A token Secret in the cache: its facts, and what was witnessed that its state no longer shows.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use sa_cluster::{Secret, SecretFacts};
 use sa_policy::{Reason, Uid, token::Ending};
 use sa_runtime::{Epoch, Facts};
@@ -16,8 +19,7 @@ pub(crate) struct TrackedSecret {
     facts: SecretFacts,
     /// As JSON. Kept only while it awaits its first token of a kind, so that it need not be read again.
     body: Option<Box<(Box<[u8]>, SemaphorePermit<'static>)>>,
-    /// Shared by all versions of this Secret.
-    pub history: Arc<Mutex<History>>,
+    pub history: SharedHistory,
 }
 
 impl TrackedSecret {
@@ -32,8 +34,12 @@ impl TrackedSecret {
         Self {
             body: if secret.has_token() && !is_converting { None } else { keep() },
             facts,
-            history: Arc::default(),
+            history: SharedHistory::default(),
         }
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.body.is_some()
     }
 
     pub fn body(&self) -> Option<Secret> {
@@ -49,7 +55,7 @@ impl Facts for TrackedSecret {
     }
 
     fn inherit(&mut self, previous: &Self) {
-        self.history = previous.history.clone();
+        self.history = SharedHistory(previous.history.shared().clone().into());
     }
 }
 
@@ -61,7 +67,29 @@ impl Deref for TrackedSecret {
     }
 }
 
+/// One for all versions of a Secret. Most never need one, so it is made on demand.
 #[derive(Default)]
+pub(crate) struct SharedHistory(OnceLock<Arc<Mutex<History>>>);
+
+impl SharedHistory {
+    pub fn get(&self) -> History {
+        self.0.get().map(|history| history.lock().clone()).unwrap_or_default()
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, History> {
+        self.shared().lock()
+    }
+
+    pub fn lock_if_any(&self) -> Option<MutexGuard<'_, History>> {
+        self.0.get().map(|history| history.lock())
+    }
+
+    fn shared(&self) -> &Arc<Mutex<History>> {
+        self.0.get_or_init(Arc::default)
+    }
+}
+
+#[derive(Clone, Default)]
 pub(crate) struct History {
     /// The resourceVersion at which it was seen being tied to an account's UID.
     pub bound_at: Option<u64>,
@@ -88,6 +116,7 @@ impl Notice {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct AccountEnd {
     pub uid: Uid,
     /// A resourceVersion at which the account was gone.
@@ -122,6 +151,7 @@ mod tests {
             secret.set("token", token);
             assert_eq!(TrackedSecret::of(&secret).body().is_some(), token.is_empty());
         }
-        assert!(size_of::<sa_runtime::Object<TrackedSecret>>() <= 256);
+        // With an `Arc`'s counts, one more byte would cost 64 in the allocator.
+        assert!(size_of::<sa_runtime::Object<TrackedSecret>>() <= 240);
     }
 }

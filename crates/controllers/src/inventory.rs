@@ -109,7 +109,7 @@ impl Reconciler for Inventory {
     fn is_due(&self, key: &Key) -> bool {
         self.context.caches.secrets.get(key).is_some_and(|secret| {
             let finding = self.finding(&secret);
-            self.needs_probe(&secret) || finding != secret.facts.history.lock().finding
+            self.needs_probe(&secret) || finding != secret.facts.history.get().finding
         })
     }
 

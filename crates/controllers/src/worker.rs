@@ -2,9 +2,14 @@
 
 use std::{convert::Infallible, ops::Deref, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, OptionFuture},
+};
 use parking_lot::Mutex;
-use sa_runtime::{AnyCache, Cache, Change, Error, Facts, Key, Lane, Next, Object, Queue, Seen};
+use sa_runtime::{
+    AnyCache, AnyReadAhead, Cache, Change, Error, Facts, Key, Lane, Next, Object, Queue, Seen,
+};
 
 use crate::Context;
 
@@ -29,6 +34,16 @@ pub(crate) trait Reconciler: Send + Sync + Sized + 'static {
     /// How many bytes working on the key would read.
     fn size(&self, _key: &Key) -> u32 {
         0
+    }
+
+    /// For a reconciler that may have to update most of a collection.
+    fn read_ahead(&self) -> Option<&dyn AnyReadAhead> {
+        None
+    }
+
+    /// Whether working on a key that is due would read its object whole.
+    fn would_read(&self, _key: &Key) -> bool {
+        true
     }
 
     /// The keys that could be due, besides those that [`Worker::watch`] finds.
@@ -126,13 +141,24 @@ impl<R: Reconciler> Worker<R> {
     pub fn consider(&self, key: Key, seen: Seen) {
         if self.queue.is_running() && self.is_due(&key) {
             self.context.writer.fights.note_change(&key);
-            let lane = if seen == Seen::Watched { Lane::Fresh } else { Lane::Backlog };
-            self.queue.add(key.clone(), lane, self.size(&key));
+            if seen == Seen::Watched {
+                self.queue.add(key.clone(), Lane::Fresh, self.size(&key));
+            } else {
+                self.add_to_backlog(key);
+            }
+        }
+    }
+
+    pub fn add_to_backlog(&self, key: Key) {
+        match self.read_ahead().filter(|_| self.would_read(&key)) {
+            Some(read_ahead) => read_ahead.defer(key),
+            None => self.queue.add(key.clone(), Lane::Backlog, self.size(&key)),
         }
     }
 
     async fn work_on(&self, key: Key) -> Result<Next, Error> {
         let outcome = R::reconcile(self, key.clone()).await;
+        self.read_ahead().inspect(|read_ahead| read_ahead.discard(&key));
         // The watch can deliver the result of a write before its reply does.
         if self.queue.is_added_again(&key) {
             self.context.writer.fights.note_change(&key);
@@ -163,10 +189,15 @@ impl<R: Reconciler> AnyWorker for Worker<R> {
                 }
                 std::future::pending().await
             };
+            let enqueue = |key: Key| self.queue.add(key.clone(), Lane::Backlog, self.size(&key));
+            let read_ahead = OptionFuture::from(self.read_ahead().map(|it| it.run(&enqueue)));
             tokio::select! {
-                never = self.queue.run(|| self.resync(), |key| self.work_on(key)) => never,
-                never = tick => never,
-            }
+                            // The queue takes no key until it runs.
+                            biased;
+                            never = self.queue.run(|| self.resync(), |key| self.work_on(key)) => never,
+                            never = tick => never,
+            Some(never) = read_ahead => never,
+                        }
         };
         work.boxed_local()
     }

@@ -133,7 +133,8 @@ impl Writer {
     ) -> Result<Outcome, Error> {
         let (key, action) = (&secret.key, Action::DeleteToken(reason));
         let Some(client) = self.client_for(action, key) else { return Ok(Outcome::Done(None)) };
-        let (uid, resource_version) = (Some((*secret.uid).into()), Some((*secret.version).into()));
+        let (uid, resource_version) =
+            (Some(secret.uid.to_string()), Some((*secret.version).into()));
         let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
         let api = client.api::<MetaOnly>(api::SECRETS, key.namespace());
         match self.send(api.delete(key.name(), &params)).await {
@@ -165,7 +166,7 @@ impl Writer {
             api_version: some(api::SECRETS.version),
             kind: some(api::SECRETS.name),
             name: some(secret.key.name()),
-            uid: some(&secret.uid),
+            uid: some(&secret.uid.to_string()),
         });
         let api = Api::<ServiceAccount>::namespaced(client.kube(), account.namespace());
         let params = PostParams::default();

@@ -48,33 +48,28 @@ impl Keys {
         Ok(Self { held: file.entries.iter().map(hold).collect(), file, others, loaded })
     }
 
-    /// A clock that is set back does not go before the moment at which some key was seen to sign.
-    fn now(&self) -> DateTime<Utc> {
-        Utc::now().max(self.loaded)
-    }
-
     fn held(&self, entry: &Entry) -> Option<&Arc<HeldKey>> {
         self.held[self.file.entries.element_offset(entry)?].as_ref()
     }
 
     pub(crate) fn signing(&self) -> &Arc<HeldKey> {
         self.file
-            .signer(self.now())
+            .signer(Utc::now())
             .and_then(|entry| self.held(entry))
-            .expect("one signed when they were loaded")
+            .expect("`new` found one, and any time has one")
     }
 
     /// Those that sign now or will.
     pub(crate) fn active(&self) -> Vec<(&Arc<HeldKey>, State)> {
         let keys =
-            self.file.keys(self.now()).into_iter().filter(|(_, state)| *state <= State::Published);
+            self.file.keys(Utc::now()).into_iter().filter(|(_, state)| *state <= State::Published);
         keys.filter_map(|(entry, state)| Some((self.held(entry)?, state))).collect()
     }
 
     /// Any file can hide a key, unless it signs or will: the API server refuses such tokens.
     pub(crate) fn all(&self) -> Vec<(&PublicKey, State)> {
         let mut keys = Vec::from_iter(
-            self.file.keys(self.now()).into_iter().map(|(entry, state)| (&entry.public, state)),
+            self.file.keys(Utc::now()).into_iter().map(|(entry, state)| (&entry.public, state)),
         );
         for (key, is_hidden) in &self.others {
             let state = if *is_hidden { State::Hidden } else { State::Verifying };

@@ -26,7 +26,7 @@ pub enum CaError {
 #[derive(Debug, PartialEq, Eq)]
 pub struct CaBundle {
     text: String,
-    digest: [u8; 16],
+    digest: [u8; 12],
 }
 
 impl CaBundle {
@@ -68,14 +68,14 @@ impl CaBundle {
         blocks.filter_map(|block| block.pem).map(pem::Pem::into_contents).collect()
     }
 
-    pub fn digest(&self) -> [u8; 16] {
+    pub fn digest(&self) -> [u8; 12] {
         self.digest
     }
 }
 
 /// Equal for bundles that differ only in white space and line ends, as long as each `-----` marker
 /// still has its line to itself: without that a bundle does not parse, and needs repair.
-pub fn digest(bundle: &[u8]) -> [u8; 16] {
+pub fn digest(bundle: &[u8]) -> [u8; 12] {
     let mut canonical = Vec::with_capacity(bundle.len());
     for line in bundle.split(|byte| *byte == b'\n') {
         if line.starts_with(b"-----") {

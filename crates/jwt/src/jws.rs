@@ -11,10 +11,12 @@ use crate::legacy::ISSUER;
 /// No object has a longer name or UID.
 pub const LONGEST_NAME: usize = 253;
 
-/// Identifies a token without revealing it.
-pub fn fingerprint(token: &[u8]) -> u128 {
+/// Identifies a token without revealing it. As bytes, since a `u128` would pad all that holds one.
+pub type Fingerprint = [u8; 16];
+
+pub fn fingerprint(token: &[u8]) -> Fingerprint {
     let hash = digest::digest(&digest::SHA256, token);
-    u128::from_be_bytes(std::array::from_fn(|at| hash.as_ref()[at]))
+    std::array::from_fn(|at| hash.as_ref()[at])
 }
 
 pub struct Jws<'a> {

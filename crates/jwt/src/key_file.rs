@@ -11,6 +11,7 @@ use pem::{EncodeConfig, LineEnding, Pem};
 use crate::{KeyError, PublicKey, SigningKey, blocks};
 
 const SIGNS_FROM: &str = "Signs-From";
+const SIGNED_UNTIL: &str = "Signed-Until";
 const HIDDEN: &str = "Hidden";
 const PKCS11: &str = "PKCS11";
 const TRANSIT: &str = "Transit";
@@ -34,6 +35,7 @@ pub struct Entry {
     pub holder: Option<Holder>,
     pub signs_from: Option<Time>,
     pub is_hidden: bool,
+    signed_until: Option<Time>,
     block: Pem,
     lines: RangeInclusive<usize>,
 }
@@ -89,8 +91,15 @@ impl KeyFile {
                 block.pem.clone().ok_or(KeyError::Damaged(block.line))?,
                 KeyError::BadHeader(block.line),
             );
-            let header = |name| pem.headers().get(name).map(String::from);
-            let Ok(signs_from) = header(SIGNS_FROM).map(|time| time.parse()).transpose() else {
+            let header = |name: &str| {
+                pem.headers()
+                    .iter()
+                    .find(|it| it.0.eq_ignore_ascii_case(name))
+                    .map(|it| it.1.to_owned())
+            };
+            let [Ok(signs_from), Ok(signed_until)] = [SIGNS_FROM, SIGNED_UNTIL]
+                .map(|name| header(name).map(|time| time.parse()).transpose())
+            else {
                 return Err(bad);
             };
             let reference =
@@ -110,7 +119,7 @@ impl KeyFile {
                 }
                 _ => continue,
             };
-            let is_hidden = header(HIDDEN).is_some_and(|value| value == "true");
+            let is_hidden = header(HIDDEN).is_some_and(|value| value.eq_ignore_ascii_case("true"));
             let (public, holder) =
                 (public.ok_or(KeyError::Unsupported(block.line))?, holder.filter(|_| !is_hidden));
             entries.push(Entry {
@@ -118,6 +127,7 @@ impl KeyFile {
                 holder,
                 signs_from,
                 is_hidden,
+                signed_until,
                 block: pem,
                 lines: block.line..=block.last_line,
             });
@@ -135,20 +145,22 @@ impl KeyFile {
         self.retired.iter().any(|(id, _)| id == key_id)
     }
 
-    /// The one whose time came last or, before any has, the first that names no time.
+    /// The one whose time came last or, before any has, the first that names no time. Failing that,
+    /// the clock is behind, and the earliest signs.
     pub fn signer(&self, now: Time) -> Option<&Entry> {
         let able = || self.entries.iter().filter(|entry| entry.holder.is_some());
         let started = able().filter(|entry| entry.signs_from.is_some_and(|from| from <= now));
         started
             .max_by_key(|entry| entry.signs_from)
-            .or_else(|| able().find(|entry| entry.signs_from.is_none()))
+            .or_else(|| able().min_by_key(|entry| entry.signs_from))
     }
 
     /// The same, or why there is none.
     pub fn require_signer(&self, now: Time) -> Result<&Entry, KeyError> {
-        self.signer(now).ok_or_else(|| match SigningKey::parse(self.text.as_bytes()) {
-            Err(error) if self.entries.iter().all(|entry| entry.holder.is_none()) => error,
-            _ => KeyError::NoneSignsYet,
+        self.signer(now).ok_or_else(|| {
+            SigningKey::parse(self.text.as_bytes())
+                .err()
+                .unwrap_or(KeyError::NoKey("all its private keys are retired or hidden"))
         })
     }
 
@@ -178,11 +190,15 @@ impl KeyFile {
 
     /// When another key took over from this one, or will. `None` if the file does not say.
     pub fn signs_until(&self, entry: &Entry) -> Option<Time> {
-        let others = self.entries.iter().filter(|other| other.public.id() != entry.public.id());
-        let starts =
-            others.map(|other| other.signs_from).chain(self.retired.iter().map(|(_, from)| *from));
-        let could_sign = entry.holder.is_some() || entry.signs_from.is_some();
-        starts.flatten().filter(|start| could_sign && Some(*start) >= entry.signs_from).min()
+        let order = |entry: &Entry| (entry.signs_from, *entry.lines.start());
+        let later = self
+            .entries
+            .iter()
+            .filter(|other| other.public.id() != entry.public.id() && order(other) > order(entry));
+        let retired =
+            self.retired.iter().map(|(_, from)| *from).filter(|from| *from > entry.signs_from);
+        let next = later.map(|other| other.signs_from).chain(retired).flatten().min();
+        entry.signed_until.or(next.filter(|_| entry.holder.is_some()))
     }
 
     /// Takes PKCS#8.
@@ -203,11 +219,13 @@ impl KeyFile {
         self.edited(None, &encode(&block, &[reference.header(), (SIGNS_FROM, &from)]))
     }
 
-    pub fn with_start(&self, entry: &Entry, signs_from: Time) -> Result<Self, KeyError> {
-        let from = format(signs_from);
-        let mut headers =
-            Vec::from_iter(entry.block.headers().iter().filter(|(name, _)| *name != SIGNS_FROM));
-        headers.push((SIGNS_FROM, &from));
+    /// With no time, it only verifies, unless it is all that can sign.
+    pub fn with_start(&self, entry: &Entry, signs_from: Option<Time>) -> Result<Self, KeyError> {
+        let from = signs_from.map(format);
+        let mut headers = Vec::from_iter(
+            entry.block.headers().iter().filter(|(name, _)| !name.eq_ignore_ascii_case(SIGNS_FROM)),
+        );
+        headers.extend(from.as_deref().map(|from| (SIGNS_FROM, from)));
         let block = Pem::new(entry.block.tag(), entry.block.contents());
         self.edited(Some(&entry.public), &encode(&block, &headers))
     }
@@ -219,9 +237,16 @@ impl KeyFile {
             true => (Pem::new("PUBLIC KEY", entry.public.der()), (HIDDEN, "true")),
             false => (Pem::new(RETIRED, format(now)), (KEY_ID, &**entry.public.id())),
         };
-        let headers = Vec::from_iter(
-            [header].into_iter().chain(from.as_deref().map(|from| (SIGNS_FROM, from))),
-        );
+        let is_signing =
+            self.signer(now).is_some_and(|signer| signer.public.id() == entry.public.id());
+        let until = self
+            .signs_until(entry)
+            .filter(|until| *until <= now)
+            .or(is_signing.then_some(now))
+            .map(format);
+        let times = [(SIGNS_FROM, &from), (SIGNED_UNTIL, &until)]
+            .map(|(name, time)| Some((name, time.as_deref()?)));
+        let headers = Vec::from_iter([header].into_iter().chain(times.into_iter().flatten()));
         self.edited(Some(&entry.public), &encode(&block, &headers))
     }
 
@@ -325,6 +350,8 @@ mod tests {
             let ends = Vec::from_iter(file.entries.iter().map(|entry| file.signs_until(entry)));
             assert_eq!(ends, [Some(hour(1)), None, Some(hour(2))]);
         }
+        let tied = KeyFile::parse(file.text().replace("T02", "T01").as_bytes()).unwrap();
+        assert_eq!((states(&tied, 1)[2], tied.signs_until(&tied.entries[2])), ("signing", None));
         let spoilt = file.text().replace("1970-01-01T02", "soon");
         assert!(matches!(KeyFile::parse(spoilt.as_bytes()), Err(KeyError::BadHeader(_))));
     }
@@ -348,6 +375,9 @@ mod tests {
         );
         let joined = KeyFile::parse((old.serialize_pem() + retired.text()).as_bytes()).unwrap();
         assert_eq!(states(&joined, 2), ["signing"]);
-        assert!(matches!(retired.require_signer(hour(0)), Err(KeyError::NoneSignsYet)));
+        assert_eq!(
+            (states(&retired, 0), hidden.signs_until(&hidden.entries[1])),
+            (vec!["signing"], Some(hour(1)))
+        );
     }
 }

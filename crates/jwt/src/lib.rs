@@ -12,7 +12,7 @@ mod signing_key;
 
 pub use ca::CaBundle;
 pub use jwks::KeySet;
-pub use jws::{Bound, BoundClaims, Claims, Jws, LONGEST_NAME, Payload, fingerprint};
+pub use jws::{Bound, BoundClaims, Claims, Fingerprint, Jws, LONGEST_NAME, Payload, fingerprint};
 pub use key_file::KeyFile;
 pub use legacy::{LegacyClaims, Token};
 pub use public_key::PublicKey;

@@ -87,6 +87,10 @@ impl PublicKey {
         &self.der
     }
 
+    pub fn pem(&self) -> String {
+        pem::encode(&pem::Pem::new("PUBLIC KEY", self.der())).replace('\r', "")
+    }
+
     pub fn verifies(&self, token: &Jws<'_>) -> bool {
         token.algorithm() == self.algorithm
             && self.verifies_bytes(token.message.as_bytes(), &token.signature)

@@ -35,8 +35,6 @@ pub enum KeyError {
         "the key at line {0} has a header that cannot be read; correct it, or restore the file"
     )]
     BadHeader(usize),
-    #[error("none of its keys signs yet; give one a Signs-From time that has passed")]
-    NoneSignsYet,
     #[error("it holds no key or certificate: {0}")]
     NoPublicKey(&'static str),
     #[error("the cryptographic library could not use the key")]

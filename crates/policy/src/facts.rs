@@ -5,14 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Grant, Terms, Time, date::DateLabel};
+use crate::{Grant, Terms, Time, Uid, date::DateLabel};
 
 pub type Name = Arc<str>;
-pub type Uid = Arc<str>;
 
 /// Identifies a CA bundle, apart from its white space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CaDigest(pub [u8; 16]);
+pub struct CaDigest(pub [u8; 12]);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {

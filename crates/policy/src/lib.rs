@@ -18,9 +18,10 @@ mod terms;
 pub mod token;
 
 pub use facts::{
-    Account, CaDigest, Claims, Listing, Name, Token, TokenSecret, Uid, account_in, username,
+    Account, CaDigest, Claims, Listing, Name, Token, TokenSecret, account_in, username,
 };
 pub use reason::Reason;
+pub use sa_uid::Uid;
 pub use terms::{Disabler, Grant, Lifespan, Setting, Terms};
 
 /// An instant in UTC.

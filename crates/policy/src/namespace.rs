@@ -66,7 +66,7 @@ fn is_active(namespace: Option<Namespace>) -> bool {
 mod tests {
     use super::*;
 
-    const CA: CaDigest = CaDigest([1; 16]);
+    const CA: CaDigest = CaDigest([1; 12]);
     const ACTIVE: Option<Namespace> = Some(Namespace { active: true });
     const TERMINATING: Option<Namespace> = Some(Namespace { active: false });
     const RIGHT: PublishedCa =
@@ -88,7 +88,7 @@ mod tests {
         assert_eq!(decide_root_ca(ACTIVE, Some(RIGHT), CA), Publication::Leave);
         for wrong in [
             PublishedCa { ca: None, ..RIGHT },
-            PublishedCa { ca: Some(CaDigest([2; 16])), ..RIGHT },
+            PublishedCa { ca: Some(CaDigest([2; 12])), ..RIGHT },
             PublishedCa { has_other_keys: true, ..RIGHT },
         ] {
             assert_eq!(decide_root_ca(ACTIVE, Some(wrong), CA), Publication::Repair);

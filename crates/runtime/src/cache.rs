@@ -3,13 +3,21 @@
 //! A relist updates entries in place and then sweeps those that it did not meet. Unlike kube's
 //! `Store`, it therefore needs no second copy, and reports the deletions that the watch missed.
 
+mod entry;
 mod feed;
+mod read_ahead;
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
+use entry::Entry;
 use futures::future::BoxFuture;
 use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
+pub use read_ahead::{AnyReadAhead, ReadAhead};
 use tokio::sync::watch;
 
 use crate::{Client, Collection, Facts, Key, Object, Slim};
@@ -47,16 +55,11 @@ pub struct Cache<F: Facts> {
     name: &'static str,
     collection: Collection,
     reader: Reader<F>,
-    entries: Mutex<BTreeMap<Key, Entry<F>>>,
+    entries: Mutex<BTreeSet<Entry<F>>>,
     subscribers: Mutex<Vec<Subscriber<F>>>,
     /// Why the first list has not ended yet.
     pending: watch::Sender<Option<String>>,
     feed: Arc<feed::State>,
-}
-
-struct Entry<F> {
-    object: Arc<Object<F>>,
-    unconfirmed: bool,
 }
 
 /// A cache of any kind.
@@ -126,7 +129,7 @@ impl<F: Facts> Cache<F> {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Object<F>>> {
-        self.entries.lock().get(key).map(|entry| entry.object.clone())
+        self.entries.lock().get(key).map(|entry| entry.0.clone())
     }
 
     /// Of one object, in bytes, or 0.
@@ -136,7 +139,7 @@ impl<F: Facts> Cache<F> {
 
     /// Every object, in key order.
     pub fn snapshot(&self) -> Vec<Arc<Object<F>>> {
-        self.entries.lock().values().map(|entry| entry.object.clone()).collect()
+        self.entries.lock().iter().map(|entry| entry.0.clone()).collect()
     }
 
     /// Reads an object as the cache would.
@@ -151,13 +154,16 @@ impl<F: Facts> Cache<F> {
 
     fn apply(&self, event: Event<F::Source>) {
         match event {
-            Event::Init => {
-                self.entries.lock().values_mut().for_each(|entry| entry.unconfirmed = true)
-            }
+            Event::Init => self
+                .entries
+                .lock()
+                .iter()
+                .for_each(|entry| entry.0.unconfirmed.store(true, Relaxed)),
             Event::InitApply(source) => self.store(&source, Seen::Listed),
             Event::InitDone => {
-                let unconfirmed =
-                    |(key, entry): (&Key, &Entry<F>)| entry.unconfirmed.then(|| key.clone());
+                let unconfirmed = |Entry(object): &Entry<F>| {
+                    object.unconfirmed.load(Relaxed).then(|| object.key.clone())
+                };
                 let vanished: Vec<_> = self.entries.lock().iter().filter_map(unconfirmed).collect();
                 vanished.iter().for_each(|key| self.remove(key, "", Seen::Listed));
                 self.pending.send_replace(None);
@@ -167,7 +173,7 @@ impl<F: Facts> Cache<F> {
             Event::Delete(source) => {
                 let (meta, key) = (source.metadata(), source.metadata().key());
                 // A deletion is proof only about the very object that it names.
-                let is_same = self.get(&key).is_some_and(|cached| *cached.uid == *meta.uid());
+                let is_same = self.get(&key).is_some_and(|cached| cached.uid == meta.uid().into());
                 let seen = if is_same { Seen::Watched } else { Seen::Listed };
                 self.remove(&key, meta.version(), seen);
             }
@@ -187,18 +193,13 @@ impl<F: Facts> Cache<F> {
             object.facts.inherit(&before.facts);
         }
         let after = Arc::new(object);
-        let entry = Entry { object: after.clone(), unconfirmed: false };
-        self.entries.lock().insert(after.key.clone(), entry);
+        self.entries.lock().replace(Entry(after.clone()));
         self.tell(&Change::Stored { before: before.as_deref(), after: &after, seen });
     }
 
     fn remove(&self, key: &Key, version: &str, seen: Seen) {
-        let Some(removed) = self.entries.lock().remove(key) else { return };
-        self.tell(&Change::Removed {
-            before: &removed.object,
-            version: version.parse().ok(),
-            seen,
-        });
+        let Some(removed) = self.entries.lock().take(key) else { return };
+        self.tell(&Change::Removed { before: &removed.0, version: version.parse().ok(), seen });
     }
 
     fn tell(&self, change: &Change<'_, F>) {

@@ -92,6 +92,15 @@ impl Client {
         collection: &Collection,
         mut each: impl FnMut(T),
     ) -> Result<(), Error> {
+        self.list_slowly(collection, async |object| each(object)).await
+    }
+
+    /// The same, at the pace of `each`.
+    pub(crate) async fn list_slowly<T: Slim>(
+        &self,
+        collection: &Collection,
+        mut each: impl AsyncFnMut(T),
+    ) -> Result<(), Error> {
         let api = self.api::<T>(collection.kind, &collection.namespace);
         let fetch = async |continue_token| {
             let page = api
@@ -105,7 +114,7 @@ impl Client {
             let is_last = rest.is_none();
             let hand_on = async {
                 for object in page.items {
-                    each(object);
+                    each(object).await;
                     if !is_last {
                         tokio::task::yield_now().await;
                     }

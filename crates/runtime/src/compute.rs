@@ -1,55 +1,65 @@
-//! Work for the CPU, such as signing, on a thread that also serves sockets.
+//! Work for the CPU, such as signing, in a process that otherwise has one thread.
 //!
-//! It is done in short slices, between which the sockets get a turn. Otherwise nothing is sent until
-//! a whole burst is signed, and the API server stands idle meanwhile.
+//! A lone job runs in place, which is the quickest. Once jobs come faster than that thread should
+//! take them, they spread over the cores, and it goes on serving its sockets.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::LazyLock,
+    thread::available_parallelism,
+    time::{Duration, Instant},
+};
 
-use tokio::sync::Mutex;
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
-const SLICE: Duration = Duration::from_millis(1);
+/// A job that is shorter than this costs more to hand over than to do.
+const TRIVIAL: Duration = Duration::from_micros(100);
 
-/// Of the current slice.
-static SPENT: Mutex<Duration> = Mutex::const_new(Duration::ZERO);
+/// Two for each core, so that none idles while a result is handed back.
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| 2 * available_parallelism().map_or(1, usize::from));
+static FREE: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*THREADS));
+/// When the last job ended, and how long it took.
+static LAST: Mutex<Option<(Instant, Duration)>> = Mutex::new(None);
 
-/// Work that `is_slow` would outlast a slice, so it goes to another thread.
+/// Work that `is_slow` would hold up the sockets even by itself.
 pub async fn compute<T: Send + 'static>(
     is_slow: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
-    if is_slow {
-        return match tokio::task::spawn_blocking(work).await {
-            Ok(result) => result,
-            Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,
-            Err(panicked) => std::panic::resume_unwind(panicked.into_panic()),
-        };
+    let timed = || {
+        let (started, result) = (Instant::now(), work());
+        *LAST.lock() = Some((Instant::now(), started.elapsed()));
+        result
+    };
+    let is_burst = |(ended, took): (Instant, Duration)| {
+        took > TRIVIAL && (ended.elapsed() < took || FREE.available_permits() < *THREADS)
+    };
+    if !is_slow && !LAST.lock().is_some_and(is_burst) {
+        return timed();
     }
-    let mut spent = SPENT.lock().await;
-    if *spent >= SLICE {
-        tokio::task::yield_now().await;
-        *spent = Duration::ZERO;
+    let _thread = FREE.acquire().await;
+    match spawn_blocking(timed).await {
+        Ok(result) => result,
+        Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,
+        Err(panicked) => std::panic::resume_unwind(panicked.into_panic()),
     }
-    let started = Instant::now();
-    let result = work();
-    *spent += started.elapsed();
-    result
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::thread;
 
     use super::*;
 
     #[tokio::test]
-    async fn another_task_runs_in_the_middle_of_a_burst() {
-        static DONE: AtomicUsize = AtomicUsize::new(0);
+    async fn the_first_job_of_a_burst_runs_in_place_and_later_ones_elsewhere() {
         let sign = || {
-            std::thread::sleep(SLICE);
-            DONE.fetch_add(1, Ordering::Relaxed);
+            thread::sleep(Duration::from_millis(50));
+            thread::current().id()
         };
-        let other = tokio::spawn(async { DONE.load(Ordering::Relaxed) });
-        futures::future::join_all((0..8).map(|_| compute(false, sign))).await;
-        assert_eq!(other.await.unwrap(), 1);
+        let threads = futures::future::join_all((0..8).map(|_| compute(false, sign))).await;
+        let here = thread::current().id();
+        assert!(threads[0] == here && threads[7] != here);
     }
 }

@@ -25,7 +25,7 @@ mod throttle;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-pub use cache::{AnyCache, Cache, Change, Seen};
+pub use cache::{AnyCache, AnyReadAhead, Cache, Change, ReadAhead, Seen};
 pub use client::{Client, ClientOptions};
 pub use compute::compute;
 pub use concurrency::for_each;

@@ -1,10 +1,8 @@
 //! An object, shrunk to the facts that a controller keeps of it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use sa_uid::Uid;
 use serde::Serialize;
 
 use crate::{Key, Slim};
@@ -21,12 +19,14 @@ pub trait Facts: Sized + Send + Sync + 'static {
 /// One version of an object.
 pub struct Object<F> {
     pub key: Key,
-    pub uid: Arc<str>,
+    pub uid: Uid,
     pub version: Box<str>,
     pub facts: F,
     /// Of the whole object, in bytes. Only a cache sets it.
     pub size: u32,
     outdated: AtomicBool,
+    /// A relist has not met it yet.
+    pub(crate) unconfirmed: AtomicBool,
 }
 
 impl<F: Facts> Object<F> {
@@ -39,7 +39,15 @@ impl<F> Object<F> {
     pub fn new(source: &impl Slim, facts: F) -> Self {
         let meta = source.metadata();
         let (key, uid, version) = (meta.key(), meta.uid().into(), meta.version().into());
-        Self { key, uid, version, facts, size: 0, outdated: AtomicBool::new(false) }
+        Self {
+            key,
+            uid,
+            version,
+            facts,
+            size: 0,
+            outdated: false.into(),
+            unconfirmed: false.into(),
+        }
     }
 
     /// Notes that a later version exists. The watch will deliver it, so this one needs no more work.

@@ -1,13 +1,14 @@
 //! Names of objects, of kinds and of collections.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
+use arcstr::ArcStr;
 use kube::api::ListParams;
 
 /// `namespace/name`, with an empty namespace for a cluster-scoped object. Keys of one namespace
 /// sort together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key(Arc<str>);
+pub struct Key(ArcStr);
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {

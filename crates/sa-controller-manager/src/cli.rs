@@ -93,12 +93,9 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(cli: Cli) -> anyhow::Result<Outcome> {
-    // The API server is the limit long before one thread is, and one thread is the cheapest.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        // Calls into a PKCS#11 module that hang must leave threads for the reloads.
-        .max_blocking_threads(128)
-        .build()?;
+    // The API server is the limit long before one thread is, and one thread is the cheapest. Only
+    // signing uses more.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = match cli.command {
         None => runtime.block_on(run::run(cli.run)),
         Some(Command::Check(flags)) => runtime.block_on(check::run(*flags)),

@@ -26,6 +26,8 @@ pub struct Metadata {
     pub uid: String,
     #[prost(string, tag = 6)]
     pub resource_version: String,
+    #[prost(btree_map = "string, string", tag = 11)]
+    pub labels: BTreeMap<String, String>,
     #[prost(btree_map = "string, string", tag = 12)]
     pub annotations: BTreeMap<String, String>,
 }

@@ -94,7 +94,7 @@ fn assert_down(rig: &Rig, token: &str) {
 #[test]
 fn while_vault_hangs_or_is_away_tokens_verify_and_alerts_fire_and_then_it_recovers() {
     let (mut rig, mut vault) = (Rig::start(None), Vault::create());
-    let url = vault.key("rsa-2048", &vault.token_login().0);
+    let url = vault.key("rsa-2048", &vault.certificate_login("1h"));
     let id = rig.rotate(&["--transit", &url, NOW]);
     let token = rig.wait_until_signing_with(&id);
     rig.keys(&["rotate", "--transit", &url]).exits(1).says("new key or version");
@@ -135,6 +135,19 @@ fn while_vault_hangs_or_is_away_tokens_verify_and_alerts_fire_and_then_it_recove
     prometheus.wait_until_firing(&["NoLeader", "SigningKeyUnusable", "NextKeyUnusable"]);
     vault.process.as_ref().unwrap().signal(Signal::CONT);
     rig.wait_until_signing_with(&id);
+
+    // A refusal that no login mends must not fill Vault with tokens.
+    let logins = || {
+        items(&vault.api.must("GET", "/v1/auth/token/accessors?list=true", &Value::Null)["data"]["keys"]).len()
+    };
+    let policy = vault.api.must("GET", "/v1/sys/policies/acl/signer", &Value::Null)["data"].take();
+    let (before, failures) =
+        (logins(), r#"signer_backend_duration_seconds_count{backend="transit",result="failure""#);
+    let so_far = rig.signer().metric(failures);
+    vault.post("sys/policies/acl/signer", json!({ "policy": "# nothing" }));
+    rig.signer().wait_for_metric(failures, |count| count > so_far + 10.);
+    assert!(logins() <= before + 3);
+    vault.post("sys/policies/acl/signer", policy);
 
     vault.process = None;
     restart_both(&mut rig, &token);

@@ -82,6 +82,17 @@ fn a_leaked_key_that_signs_is_gone_at_once_whichever_file_holds_it() {
         .says(&format!("Key {next} signs from now on"));
     wait::until("the token to be refused", || rig.cluster.api.identity(&token).is_none());
     rig.cluster.api.wait_until_accepted(&rig.wait_until_signing_with(&next));
+
+    let waiting = rig.rotate(&[]);
+    let clean = rig.rotate(&["--after=0"]);
+    assert_eq!(
+        [&listed(&rig, &waiting)["state"], &listed(&rig, &clean)["state"]],
+        ["verifying", "signing"]
+    );
+    assert_eq!(
+        rig.keys(&["list", "--public"]).exits(0).stdout.matches("BEGIN PUBLIC KEY").count(),
+        3
+    );
 }
 
 #[test]

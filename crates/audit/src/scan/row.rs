@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use chrono::NaiveDate;
 use sa_cluster::pod_spec::{Holders, Sample, Users};
+use sa_jwt::Fingerprint;
 use sa_policy::{
     Account, Reason, Token, cleanup,
     date::DateLabel,
@@ -48,7 +49,7 @@ impl Row {
         &self.secret.facts.secret
     }
 
-    pub fn fingerprint(&self) -> Option<u128> {
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
         Some(self.secret.facts.signed.as_ref()?.fingerprint)
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use sa_cluster::{api, pod_spec};
+use sa_jwt::Fingerprint;
 use sa_runtime::{Key, Kind};
 
 use super::{Forecasting, Scanner, Topic};
@@ -41,7 +42,7 @@ impl Scanner<'_> {
     }
 
     pub(super) async fn read_copies(&mut self) {
-        let mut owners = HashMap::<u128, Vec<Key>>::new();
+        let mut owners = HashMap::<Fingerprint, Vec<Key>>::new();
         for secret in &self.secrets {
             if let Some(signed) = &secret.facts.signed {
                 owners.entry(signed.fingerprint).or_default().push(secret.key.clone());

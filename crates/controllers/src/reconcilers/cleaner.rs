@@ -9,19 +9,20 @@ use std::{collections::HashSet, sync::Arc};
 
 use chrono::{TimeDelta, Utc};
 use parking_lot::Mutex;
-use sa_cluster::{ConfigMap, TrackingFacts, api};
+use sa_cluster::{ConfigMap, Secret as Stored, TrackingFacts, api};
 use sa_policy::{
     Account, Reason, Time,
     cleanup::{self, Forecast, Verdict},
     date::DateLabel,
 };
-use sa_runtime::{AnyCache, Error, Facts, Key, Lane, Next, Object, Queue};
+use sa_runtime::{AnyCache, AnyReadAhead, Error, Facts, Key, Next, Object, ReadAhead};
 use tokio::time::Instant;
 use usage::{Readings, Usage};
 
 use crate::{
     Action, Activity, Caches, Context, Descriptor, Reconciler, Rule, Setup, TrackedSecret, Worker,
     metrics::{CLEANER_OVERDUE, CLEANER_SUCCESS, DUE, PLAIN},
+    writer::Outcome,
 };
 
 pub const CLEANER: Descriptor = Descriptor {
@@ -52,6 +53,7 @@ type Secret = Object<TrackedSecret>;
 struct Cleaner {
     context: Arc<Context>,
     readings: Readings,
+    ahead: Arc<ReadAhead<TrackedSecret>>,
     pass: Mutex<Pass>,
 }
 
@@ -71,9 +73,13 @@ fn pass_key() -> Key {
 
 fn start(setup: &mut Setup) {
     let context = setup.context.clone();
-    let cleaner =
-        Cleaner { context: context.clone(), readings: Readings::default(), pass: Mutex::default() };
-    let worker = setup.add("legacy_service_account_token_cleaner", 16, cleaner);
+    let cleaner = Cleaner {
+        context: context.clone(),
+        readings: Readings::default(),
+        ahead: context.read_secrets_ahead(),
+        pass: Mutex::default(),
+    };
+    let worker = setup.add("legacy_service_account_token_cleaner", 32, cleaner);
     worker.queue.keep_backlog_in_order();
     // It goes by the clock, not by changes, but it picks its candidates from these.
     worker.observe(&context.caches.accounts, |_, _| ()).observe(&context.caches.secrets, |_, _| ());
@@ -97,6 +103,14 @@ impl Reconciler for Cleaner {
         !self.pass.lock().has_begun
     }
 
+    fn read_ahead(&self) -> Option<&dyn AnyReadAhead> {
+        Some(&*self.ahead)
+    }
+
+    fn size(&self, key: &Key) -> u32 {
+        self.context.caches.secrets.size(key)
+    }
+
     fn stopped(&self) {
         *self.pass.lock() = Pass::default();
         self.readings.clear();
@@ -104,7 +118,7 @@ impl Reconciler for Cleaner {
 
     async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
         let next = if key == pass_key() {
-            worker.begin_pass(&worker.queue).await?;
+            worker.begin_pass().await?.into_iter().for_each(|key| worker.add_to_backlog(key));
             Next::After(worker.context.settings.clean_up_interval)
         } else {
             worker.retire(&key).await?;
@@ -128,7 +142,8 @@ impl Cleaner {
         }
     }
 
-    async fn begin_pass(&self, queue: &Queue) -> Result<(), Error> {
+    /// Returns the candidates.
+    async fn begin_pass(&self) -> Result<Vec<Key>, Error> {
         let Context { caches, settings, .. } = &*self.context;
         self.pass.lock().has_begun = true;
         self.pass.lock().busy_since.get_or_insert_with(Instant::now);
@@ -141,49 +156,59 @@ impl Cleaner {
             }
             _ => None,
         };
-        for secret in caches.secrets.snapshot().iter().filter(|secret| self.is_candidate(secret)) {
-            self.pass.lock().unfinished.insert(secret.key.clone());
-            queue.add(secret.key.clone(), Lane::Backlog, secret.size);
-        }
-        Ok(())
+        let mut candidates = caches.secrets.snapshot();
+        candidates.retain(|secret| self.is_candidate(secret));
+        let keys = Vec::from_iter(candidates.iter().map(|secret| secret.key.clone()));
+        self.readings
+            .expect(keys.chunk_by(|one, other| one.namespace() == other.namespace()).count());
+        self.pass.lock().unfinished.extend(keys.iter().cloned());
+        Ok(keys)
     }
 
     async fn retire(&self, key: &Key) -> Result<(), Error> {
-        let Context { caches, client, writer, .. } = &*self.context;
-        let Some(cached) = caches.secrets.get(key).filter(|cached| self.is_candidate(cached))
+        let Some(cached) =
+            self.context.caches.secrets.get(key).filter(|cached| self.is_candidate(cached))
         else {
             return Ok(());
         };
-        let epoch = client.link().epoch();
         let usage = self.readings.of(&self.context, key.namespace()).await?;
-        let account = cached.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
-        cached.facts.history.lock().unreferenced = !usage.referenced.contains_key(key)
-            && account.is_some_and(|account| account.lists(key.name()));
+        let account = cached.facts.account.as_ref().and_then(|key| usage.account(key));
+        cached.facts.history.lock().unreferenced =
+            !usage.names(key) && account.is_some_and(|account| account.lists(key.name()));
         if self.judge(&cached, &usage) == Verdict::Leave {
             return Ok(());
         }
-        let Some((secret, mut stored)) = self.context.read_secret(key).await? else {
-            return Ok(());
-        };
-        // The read may have been slow enough for the evidence to expire.
-        let usage = self.readings.of(&self.context, key.namespace()).await?;
+        let change = async |secret: &Secret, stored| self.change(secret, stored).await;
+        self.context.change_secret(&cached, &self.ahead, change).await
+    }
+
+    async fn change(&self, secret: &Secret, mut stored: Stored) -> Result<Outcome, Error> {
+        let Context { client, writer, .. } = &*self.context;
+        let epoch = client.link().epoch();
+        // Reading the Secret may have been slow enough for the evidence to expire.
+        let usage = self.readings.of(&self.context, secret.key.namespace()).await?;
         self.context.still_in(epoch)?;
-        let (outcome, action, note) = match self.judge(&secret, &usage) {
-            Verdict::Leave => return Ok(()),
+        let (outcome, action, note) = match self.judge(secret, &usage) {
+            Verdict::Leave => return Ok(Outcome::Done(None)),
             Verdict::Mark => {
-                let today = client.now().date_naive().to_string();
-                stored.metadata.set_label(api::INVALID_SINCE_LABEL, Some(&today));
-                let outcome =
-                    writer.replace(Action::MarkToken, api::SECRETS, &secret, &stored).await?;
-                (outcome, Activity::Mark, MARKED)
+                stored.metadata.set_label(
+                    api::INVALID_SINCE_LABEL,
+                    Some(&client.now().date_naive().to_string()),
+                );
+                (
+                    writer.replace(Action::MarkToken, api::SECRETS, secret, &stored).await?,
+                    Activity::Mark,
+                    MARKED,
+                )
             }
             Verdict::Delete => {
-                (writer.delete_token(&secret, Reason::Unused).await?, Activity::Delete, DELETED)
+                (writer.delete_token(secret, Reason::Unused).await?, Activity::Delete, DELETED)
             }
         };
-        outcome.or_retry()?;
-        self.context.report(&secret, action, Reason::Unused, note.into());
-        Ok(())
+        if outcome != Outcome::Stale {
+            self.context.report(secret, action, Reason::Unused, note.into());
+        }
+        Ok(outcome)
     }
 
     fn is_candidate(&self, secret: &Secret) -> bool {
@@ -192,9 +217,8 @@ impl Cleaner {
     }
 
     fn judge(&self, secret: &Secret, usage: &Usage) -> Verdict {
-        let account = secret.facts.account.as_ref().and_then(|key| usage.accounts.get(key));
-        let (referenced, now) =
-            (usage.referenced.contains_key(&secret.key), self.context.client.now());
+        let account = secret.facts.account.as_ref().and_then(|key| usage.account(key));
+        let (referenced, now) = (usage.names(&secret.key), self.context.client.now());
         self.pass.lock().forecast(secret, account, referenced, now).verdict_at(now)
     }
 }
@@ -223,7 +247,7 @@ impl Pass {
         let overdue = self.busy_since.map(|since| since.elapsed().as_secs_f64());
         CLEANER_OVERDUE.with_label_values(PLAIN).set(overdue.unwrap_or_default());
         let (mut secrets, now) = (caches.secrets.snapshot(), Utc::now());
-        secrets.retain(|secret| secret.facts.history.lock().unreferenced);
+        secrets.retain(|secret| secret.facts.history.get().unreferenced);
         for (verdict, action) in [(Verdict::Mark, "invalidate"), (Verdict::Delete, "delete")] {
             let due = secrets.iter().filter(|secret| self.upcoming(caches, secret, now) == verdict);
             DUE.with_label_values(&[action]).set(due.count() as i64);

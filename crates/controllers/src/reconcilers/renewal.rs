@@ -14,7 +14,7 @@ use sa_policy::{
     Reason, Setting,
     renewal::{self, Verdict},
 };
-use sa_runtime::{AnyCache, Error, Facts, Key, Next, Object, Seen};
+use sa_runtime::{AnyCache, AnyReadAhead, Error, Facts, Key, Next, Object, ReadAhead, Seen};
 
 use crate::{
     Action, Activity, Context, Descriptor, Reconciler, Rule, Setup, TOKENS, TrackedSecret, Worker,
@@ -47,6 +47,7 @@ type Secret = Object<TrackedSecret>;
 struct Renewal {
     context: Arc<Context>,
     cohorts: Cohorts,
+    ahead: Arc<ReadAhead<TrackedSecret>>,
 }
 
 /// Stands in the queue for a round of samples. No Secret has an empty namespace.
@@ -56,7 +57,11 @@ fn sampling_key() -> Key {
 
 fn start(setup: &mut Setup) {
     let context = setup.context.clone();
-    let renewal = Renewal { context: context.clone(), cohorts: Cohorts::default() };
+    let renewal = Renewal {
+        context: context.clone(),
+        cohorts: Cohorts::default(),
+        ahead: context.read_secrets_ahead(),
+    };
     setup
         .add("token_renewal", 32, renewal)
         .watch(&context.caches.secrets, |it| {
@@ -84,8 +89,20 @@ impl Reconciler for Renewal {
             return *key == sampling_key();
         };
         let has_news =
-            Notice::of(&self.complaint(&secret)) != secret.facts.history.lock().renewal_notice;
+            Notice::of(&self.complaint(&secret)) != secret.facts.history.get().renewal_notice;
         has_news || self.action(&secret, self.cohorts.doubts(&secret)).is_some()
+    }
+
+    fn read_ahead(&self) -> Option<&dyn AnyReadAhead> {
+        Some(&*self.ahead)
+    }
+
+    fn would_read(&self, key: &Key) -> bool {
+        self.context
+            .caches
+            .secrets
+            .get(key)
+            .is_some_and(|secret| !secret.facts.has_body() && self.action(&secret, false).is_some())
     }
 
     fn size(&self, key: &Key) -> u32 {
@@ -108,7 +125,8 @@ impl Reconciler for Renewal {
                 return Ok(Next::After(pause));
             }
             let change = async |secret: &Secret, stored| worker.change(secret, stored).await;
-            outcome = context.change_secret(&cached, change).await.map(|()| Next::Done);
+            outcome =
+                context.change_secret(&cached, &worker.ahead, change).await.map(|()| Next::Done);
             event = outcome.as_ref().err().and_then(failure).or(event);
         }
         let notice = Notice::of(&event);
@@ -188,7 +206,7 @@ impl Renewal {
                 "the API server issued a token for another account or Secret".into(),
             ));
         }
-        stored.metadata.annotate(api::UID_ANNOTATION, Some(&account.uid));
+        stored.metadata.annotate(api::UID_ANNOTATION, Some(&account.uid.to_string()));
         if !issued.has_namespace {
             stored.set("namespace", secret.key.namespace());
         }

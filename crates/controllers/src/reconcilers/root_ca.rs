@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use k8s_openapi::api::core::v1::ConfigMap;
 use sa_cluster::{RootCaFacts, api};
 use sa_policy::namespace::{Publication, decide_root_ca};
-use sa_runtime::{Change, Error, Key, Next, Object};
+use sa_runtime::{AnyReadAhead, Change, Error, Key, Next, Object, ReadAhead};
 
 use crate::{
     Action, Activity, Context, Descriptor, Reconciler, Rule, Setup, Worker,
@@ -35,14 +35,22 @@ const DESCRIPTION: &str = "Contains a CA bundle that can be used to verify the k
 const IMMUTABLE: &str = "This ConfigMap is immutable and does not hold the cluster's CA. \
     Delete it, and it will be created again.";
 
-struct RootCa(Arc<Context>);
+struct RootCa {
+    context: Arc<Context>,
+    ahead: Arc<ReadAhead<RootCaFacts>>,
+}
 
 fn start(setup: &mut Setup) {
     let context = setup.context.clone();
     ROOT_CA_SYNCS.with_label_values(&["200"]);
     ROOT_CA_SECONDS.with_label_values(&["200"]);
+    let ahead = ReadAhead::new(&context.caches.root_cas, &context.client);
     setup
-        .add("root_ca_cert_publisher", NAMESPACE_WORKERS, RootCa(context.clone()))
+        .add(
+            "root_ca_cert_publisher",
+            NAMESPACE_WORKERS,
+            RootCa { context: context.clone(), ahead },
+        )
         .observe(&context.caches.root_cas, |worker, change| worker.count_revert(change))
         .watch(&context.caches.root_cas, |it| Some(it.key.clone()))
         .watch(&context.caches.namespaces, |it| Some(Key::new(it.key.name(), api::ROOT_CA)));
@@ -56,18 +64,20 @@ impl RootCa {
             && is_right(before)
             && !is_right(after)
         {
-            self.0.writer.fights.reverted(Action::PublishCa, &after.key, &after.uid);
+            self.context.writer.fights.reverted(Action::PublishCa, &after.key, &after.uid);
         }
     }
 
     fn verdict(&self, key: &Key, published: Option<&Object<RootCaFacts>>) -> Publication {
         let (namespace, published) =
-            (self.0.caches.namespace_of(key), published.map(|object| object.facts.0));
-        self.0.ca_digest().map_or(Publication::Leave, |ca| decide_root_ca(namespace, published, ca))
+            (self.context.caches.namespace_of(key), published.map(|object| object.facts.0));
+        self.context
+            .ca_digest()
+            .map_or(Publication::Leave, |ca| decide_root_ca(namespace, published, ca))
     }
 
     async fn sync(&self, key: &Key) -> Result<Next, Error> {
-        let Context { writer, caches, .. } = &*self.0;
+        let Context { writer, caches, .. } = &*self.context;
         let cached = caches.root_cas.get(key);
         let uid = cached.as_ref().map_or_else(|| caches.namespace_uid(key), |it| it.uid.clone());
         match self.verdict(key, cached.as_deref()) {
@@ -85,13 +95,16 @@ impl RootCa {
                     Some([(api::DESCRIPTION_ANNOTATION.into(), DESCRIPTION.into())].into());
                 writer.create(Action::PublishCa, key, &uid, published).await?;
             }
-            Publication::Repair => self.repair(key).await?,
+            Publication::Repair => {
+                self.repair(key, cached.and_then(|cached| self.ahead.take(&cached))).await?
+            }
         }
         Ok(Next::Done)
     }
 
-    async fn repair(&self, key: &Key) -> Result<(), Error> {
-        let Some(mut stored) = self.0.client.get(api::CONFIG_MAPS, key).await? else {
+    async fn repair(&self, key: &Key, at_hand: Option<sa_cluster::ConfigMap>) -> Result<(), Error> {
+        let read = async || self.context.client.get(api::CONFIG_MAPS, key).await;
+        let Some(mut stored) = (if at_hand.is_some() { at_hand } else { read().await? }) else {
             return Ok(());
         };
         let live = Object::<RootCaFacts>::of(&stored);
@@ -103,25 +116,37 @@ impl RootCa {
         if !live.facts.0.immutable {
             stored.data = self.data();
         }
-        self.0.writer.replace(Action::PublishCa, api::CONFIG_MAPS, &live, &stored).await?.or_retry()
+        self.context
+            .writer
+            .replace(Action::PublishCa, api::CONFIG_MAPS, &live, &stored)
+            .await?
+            .or_retry()
     }
 
     fn data(&self) -> BTreeMap<String, String> {
-        self.0.ca.in_use().iter().map(|ca| ("ca.crt".into(), ca.text().into())).collect()
+        self.context.ca.in_use().iter().map(|ca| ("ca.crt".into(), ca.text().into())).collect()
     }
 }
 
 impl Reconciler for RootCa {
     async fn ready(&self) {
-        self.0.ca.decided().await;
+        self.context.ca.decided().await;
     }
 
     fn is_due(&self, key: &Key) -> bool {
-        self.verdict(key, self.0.caches.root_cas.get(key).as_deref()) != Publication::Leave
+        self.verdict(key, self.context.caches.root_cas.get(key).as_deref()) != Publication::Leave
+    }
+
+    fn read_ahead(&self) -> Option<&dyn AnyReadAhead> {
+        Some(&*self.ahead)
+    }
+
+    fn would_read(&self, key: &Key) -> bool {
+        self.context.caches.root_cas.get(key).is_some()
     }
 
     fn size(&self, key: &Key) -> u32 {
-        self.0.caches.root_cas.size(key)
+        self.context.caches.root_cas.size(key)
     }
 
     async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {

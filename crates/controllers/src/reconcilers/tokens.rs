@@ -11,10 +11,10 @@ use futures::FutureExt;
 use sa_cluster::{AccountFacts, Secret as Stored, api};
 use sa_jwt::LegacyClaims;
 use sa_policy::{
-    Reason, Time,
+    Reason, Time, Uid,
     token::{self, Evidence, Lookup, Update, Verdict},
 };
-use sa_runtime::{AnyCache, Epoch, Error, Facts, Key, Next, Object};
+use sa_runtime::{AnyCache, AnyReadAhead, Epoch, Error, Facts, Key, Next, Object, ReadAhead};
 
 use crate::{
     Action, Activity, AnyWorker, Context, Descriptor, Reconciler, Rule, Setup, SigningState,
@@ -40,6 +40,7 @@ type Account = Object<AccountFacts>;
 
 pub(crate) struct Tokens {
     context: Arc<Context>,
+    ahead: Arc<ReadAhead<TrackedSecret>>,
 }
 
 /// The end of one attempt on one version of a Secret.
@@ -51,7 +52,7 @@ enum Step {
 
 fn start(setup: &mut Setup) {
     let context = setup.context.clone();
-    let tokens = Tokens { context: context.clone() };
+    let tokens = Tokens { context: context.clone(), ahead: context.read_secrets_ahead() };
     let worker = setup.add("serviceaccount_tokens_secret", context.settings.token_workers, tokens);
     worker
         .observe(&context.caches.secrets, watch::on_secret)
@@ -68,8 +69,7 @@ impl Tokens {
     fn export_waits(&self) {
         let secrets = self.context.caches.secrets.snapshot();
         let empty = secrets.iter().filter(|secret| !secret.facts.secret.has_token());
-        let waits: Vec<_> =
-            empty.filter_map(|secret| secret.facts.history.lock().waiting).collect();
+        let waits: Vec<_> = empty.filter_map(|secret| secret.facts.history.get().waiting).collect();
         for reason in Reason::WAITS {
             let count = waits.iter().filter(|wait| **wait == reason).count();
             WAITING.with_label_values(&[reason.to_string()]).set(count as i64);
@@ -85,7 +85,7 @@ impl Tokens {
 
     fn evidence(&self, secret: &Secret) -> Evidence {
         let Context { client, caches, .. } = &*self.context;
-        let (history, signed) = (secret.facts.history.lock(), secret.facts.signed.as_ref());
+        let (history, signed) = (secret.facts.history.get(), secret.facts.signed.as_ref());
         let key_id = signed.and_then(|signed| signed.key_id.as_deref());
         Evidence {
             ending: history.ending(client.link().epoch()),
@@ -150,7 +150,7 @@ impl Tokens {
         &self,
         secret: &Secret,
         stored: Option<Stored>,
-        earlier: &str,
+        earlier: &Uid,
         next: Next,
     ) -> Result<Step, Error> {
         let (writer, action) = (&self.context.writer, Action::NoteRestore);
@@ -189,12 +189,13 @@ impl Tokens {
         if update.token && secret.facts.secret.grant().is_some() {
             stored.release(self.context.client.now().date_naive());
         }
+        let [secret_uid, account_uid] = [&secret.uid, &account.uid].map(Uid::to_string);
         let claims = LegacyClaims {
             namespace: secret.key.namespace(),
             secret: secret.key.name(),
-            secret_uid: &secret.uid,
+            secret_uid: &secret_uid,
             account: account.key.name(),
-            account_uid: &account.uid,
+            account_uid: &account_uid,
         };
         let token = match key {
             Some(key) => Some(self.context.keyring.issue(&key, &claims).await?),
@@ -267,6 +268,17 @@ impl Reconciler for Tokens {
         secret.is_some_and(|secret| self.judge_cached(&secret).0 != Verdict::Leave)
     }
 
+    fn read_ahead(&self) -> Option<&dyn AnyReadAhead> {
+        Some(&*self.ahead)
+    }
+
+    /// As for a new CA. A fill must not wait for the first list to end.
+    fn would_read(&self, key: &Key) -> bool {
+        let secret =
+            self.context.caches.secrets.get(key).filter(|secret| secret.facts.secret.has_token());
+        secret.is_some_and(|secret| matches!(self.judge_cached(&secret).0, Verdict::Update(_)))
+    }
+
     fn size(&self, key: &Key) -> u32 {
         let caches = &self.context.caches;
         let account = caches.secrets.get(key).and_then(|secret| caches.account_of(&secret.facts));
@@ -276,7 +288,7 @@ impl Reconciler for Tokens {
     /// A standby reports no waits, and finds them afresh if it leads again.
     fn stopped(&self) {
         for secret in self.context.caches.secrets.snapshot() {
-            secret.facts.history.lock().waiting = None;
+            secret.facts.history.lock_if_any().into_iter().for_each(|mut it| it.waiting = None);
         }
     }
 
@@ -285,7 +297,9 @@ impl Reconciler for Tokens {
         let Some(cached) = secrets.get(&key).filter(|cached| !cached.is_outdated()) else {
             return Ok(Next::Done);
         };
-        let mut step = worker.attempt(&cached, cached.facts.body()).await?;
+        let mut step = worker
+            .attempt(&cached, worker.ahead.take(&cached).or_else(|| cached.facts.body()))
+            .await?;
         if let Step::ReadLive = step {
             // If it is gone or replaced, the watch will say so.
             let live = worker.context.read_secret(&key).await?;

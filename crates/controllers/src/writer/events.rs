@@ -158,7 +158,7 @@ impl Event {
                 kind: some(kind.name),
                 namespace: some(key.namespace()),
                 name: some(key.name()),
-                uid: some(uid),
+                uid: Some(uid.to_string()),
                 ..ObjectReference::default()
             }),
             ..v1::Event::default()

@@ -1,9 +1,16 @@
 //! A key in the transit engine of Vault or OpenBao.
 //!
-//! The token, the certificate and the CA are read again whenever a request fails, so each can be
+//! The token, the certificate and the CA are read again whenever a login or a connection fails, so each can be
 //! replaced while the signer runs.
 
-use std::{error::Error, iter, net::IpAddr, path::Path, sync::Arc};
+use std::{
+    error::Error,
+    iter,
+    net::IpAddr,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use base64::{
     Engine,
@@ -41,6 +48,7 @@ const ATTRIBUTES: [&str; 8] = [
 const FORM: &str = "write it as https://HOST:8200/v1/MOUNT/keys/NAME?token-file=PATH";
 /// Each has a connection of its own, so one that hangs holds up no other.
 const CALLS_AT_ONCE: usize = 32;
+const BETWEEN_LOGINS: Duration = Duration::from_secs(30);
 const LARGEST_REPLY: usize = 4 << 20;
 
 pub(super) struct Transit {
@@ -64,6 +72,8 @@ enum Login {
 struct Session {
     http: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     token: String,
+    /// When it began, until a request succeeds with it.
+    unproven_since: parking_lot::Mutex<Option<Instant>>,
 }
 
 struct Failure {
@@ -138,7 +148,17 @@ impl Transit {
     /// The calls that a `failed` session let down share one new one.
     async fn session(&self, failed: Option<&Arc<Session>>) -> Result<Arc<Session>, String> {
         let mut current = self.session.lock().await;
-        current.take_if(|current| failed.is_some_and(|failed| Arc::ptr_eq(current, failed)));
+        // Each login leaves a token in Vault, so one that never helped is not repeated at once.
+        let is_too_soon = |failed: &Session| {
+            matches!(self.login, Login::Certificate { .. })
+                && failed
+                    .unproven_since
+                    .lock()
+                    .is_some_and(|since| since.elapsed() < BETWEEN_LOGINS)
+        };
+        current.take_if(|current| {
+            failed.is_some_and(|failed| Arc::ptr_eq(current, failed) && !is_too_soon(failed))
+        });
         if let Some(session) = &*current {
             return Ok(session.clone());
         }
@@ -148,7 +168,8 @@ impl Transit {
         tcp.set_nodelay(true);
         let http = Client::builder(TokioExecutor::new())
             .build(connector.enable_http1().wrap_connector(tcp));
-        let mut session = Session { http, token: String::new() };
+        let mut session =
+            Session { http, token: String::new(), unproven_since: Some(Instant::now()).into() };
         session.token = match &self.login {
             Login::TokenFile(path) => read_secret(path)?.trim().into(),
             Login::Certificate { .. } => {
@@ -232,6 +253,7 @@ impl Transit {
             Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| broken(&*error))?;
         let reply: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
         if head.status.is_success() {
+            session.unproven_since.lock().take_if(|_| !session.token.is_empty());
             return Ok(reply);
         }
         let mut cause =
@@ -240,8 +262,7 @@ impl Transit {
         if !session.token.is_empty() {
             cause = cause.replace(&session.token, "[redacted]");
         }
-        let is_of_session = matches!(head.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-            || head.status.is_server_error();
+        let is_of_session = matches!(head.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
         let fix = if head.status == StatusCode::FORBIDDEN {
             "; check that the login is valid, and that its policy covers this path"
         } else {

@@ -1,6 +1,6 @@
 use super::*;
 
-const CA: Option<CaDigest> = Some(CaDigest([1; 16]));
+const CA: Option<CaDigest> = Some(CaDigest([1; 12]));
 const SETTINGS: Settings = Settings { ca: CA, grace_period: TimeDelta::minutes(5) };
 const CREATED: Time = Time::UNIX_EPOCH;
 const FILL: Verdict = Verdict::Update(Update {
@@ -215,14 +215,16 @@ fn arbitrary(rng: &mut fastrand::Rng) -> (TokenSecret, Option<Account>, Evidence
         immutable: rng.bool(),
         token: issued_to.map_or(other, |account_uid| Token::Own { account_uid }),
         has_namespace: rng.bool(),
-        ca: rng.choice([None, CA, Some(CaDigest([2; 16]))]).flatten(),
+        ca: rng.choice([None, CA, Some(CaDigest([2; 12]))]).flatten(),
         reissue_requested: rng.u8(..4) == 0,
         may_be_restored: rng.bool(),
         restored_from,
         ..empty()
     };
-    let account =
-        live.map(|uid| Account { terminating: rng.bool(), ..created(rng.i64(-1..=1), &uid) });
+    let account = live.map(|uid| Account {
+        terminating: rng.bool(),
+        ..created(rng.i64(-1..=1), &uid.to_string())
+    });
     let evidence = Evidence {
         ending: ended.map(if rng.bool() { Ending::Deleted } else { Ending::BeforeBinding }),
         born_with,

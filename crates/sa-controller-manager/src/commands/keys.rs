@@ -10,10 +10,7 @@ use anyhow::{Result, anyhow, bail};
 use chrono::{SubsecRound, Utc};
 use clap::{Args, Subcommand};
 use sa_external_signer::backends;
-use sa_jwt::{
-    SigningKey,
-    key_file::{Holder, Reference, State},
-};
+use sa_jwt::{SigningKey, key_file::Reference};
 use sa_policy::expiry;
 use store::KeyFileFlag;
 
@@ -61,13 +58,8 @@ pub async fn run(command: KeysCommand) -> Result<Outcome> {
 }
 
 async fn rotate(flags: RotateFlags) -> Result<Outcome> {
-    let has_private_key =
-        flags.file.load()?.entries.iter().any(|it| matches!(it.holder, Some(Holder::File(_))));
-    if flags.pkcs11.is_none()
-        && flags.transit.is_none()
-        && !has_private_key
-        && flags.file.is_readable_by_all()
-    {
+    flags.file.load()?;
+    if flags.pkcs11.is_none() && flags.transit.is_none() && flags.file.is_readable_by_all() {
         bail!(
             "every user can read the key file, so no private key was put in it; run `chmod 600` on it first"
         );
@@ -80,11 +72,18 @@ async fn rotate(flags: RotateFlags) -> Result<Outcome> {
         let examined = backends::examine(&reference).await;
         held = Some(examined.map_err(|problem| anyhow!("{flag}: {problem}; nothing was changed"))?);
     }
+    let mut cancelled = Vec::new();
     let file = flags.file.edit(|file| {
         let now = Utc::now().trunc_subsecs(3);
         // The first key of an empty file has no other to wait behind.
         let is_at_once = flags.after.is_zero() || file.signer(now).is_none();
         let start = if is_at_once { now } else { (now + delta(flags.after)).round_subsecs(0).max(now) };
+        // The last rotation wins. After a leak, a key that was waiting has leaked too.
+        let mut file = file;
+        while let Some(later) = file.entries.iter().find(|it| it.holder.is_some() && it.signs_from > Some(start)) {
+            cancelled.push(later.public.id().clone());
+            file = file.with_start(later, None)?;
+        }
         let Some((public, reference)) = &held else { return Ok(file.with_private_key(SigningKey::generate()?, start)?) };
         if file.has_retired(public.id()) || file.entries.iter().any(|it| it.public.id() == public.id() && it.holder.is_some()) {
             bail!("the file has, or has retired, key {}; make a new key or version in the back end first", public.id());
@@ -100,15 +99,15 @@ async fn rotate(flags: RotateFlags) -> Result<Outcome> {
             added.public.id()
         )
     })?;
-    output::remark("Copy the file to every node that runs a signer, before that time.");
-    for (later, _) in file
-        .keys(Utc::now())
-        .iter()
-        .filter(|(it, state)| *state == State::Published && it.signs_from > added.signs_from)
-    {
+    output::remark(match held {
+        Some(_) => {
+            "Before that time, every node that runs a signer needs this file, and those that the key's reference names."
+        }
+        None => "Before that time, copy the file to every node that runs a signer.",
+    });
+    for key_id in cancelled {
         output::remark(format!(
-            "Warning: key {} was added earlier, and will take over from this one.",
-            later.public.id()
+            "Key {key_id} was due to sign later, and now only verifies. Remove it with `keys retire`."
         ));
     }
     Ok(Outcome::Success)

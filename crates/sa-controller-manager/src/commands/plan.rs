@@ -207,7 +207,7 @@ pub async fn edit(
 ) -> Result<Option<String>, Error> {
     let stored = client.get::<Secret>(api::SECRETS, &row.key).await?;
     let mut secret = stored
-        .filter(|stored| *stored.metadata.uid() == *row.secret.uid)
+        .filter(|stored| row.secret.uid == stored.metadata.uid().into())
         .ok_or(Error::Other("the Secret was deleted meanwhile".into()))?;
     change(&mut secret)?;
     let api = client.api(api::SECRETS, row.key.namespace());

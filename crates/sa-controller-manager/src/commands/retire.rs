@@ -283,7 +283,7 @@ fn ending(facts: &TokenSecret, end: Time) -> String {
 /// An attempt changes the Secret's labels, so only the very version that was judged is deleted.
 async fn delete(client: &Client, row: &Row) -> Result<Option<String>, Error> {
     let (uid, resource_version) =
-        (Some((*row.secret.uid).into()), Some((*row.secret.version).into()));
+        (Some(row.secret.uid.to_string()), Some((*row.secret.version).into()));
     let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
     let api = client.api::<MetaOnly>(api::SECRETS, row.key.namespace());
     match api.delete(row.key.name(), &params).await.map_err(Error::from) {

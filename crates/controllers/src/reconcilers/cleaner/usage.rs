@@ -1,76 +1,157 @@
-//! Live evidence of which tokens a namespace uses. Pods and workloads are read, never watched.
+//! Live evidence of which tokens are in use. Pods and workloads are read, never watched.
+//!
+//! Each kind is listed for one namespace or, when a pass covers many and the list is quick, for the
+//! whole cluster. Either reading is shared for a few seconds, and no longer.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::future::try_join;
+use futures::future::try_join_all;
 use parking_lot::Mutex;
-use sa_cluster::{AccountFacts, ServiceAccount, api, pod_spec};
+use sa_cluster::{AccountFacts, ServiceAccount, api, pod_spec::Workload};
 use sa_policy::Account;
-use sa_runtime::{Client, Epoch, Error, Facts, Key, Slim};
-use tokio::{sync::OnceCell, time::Instant};
+use sa_runtime::{Client, Epoch, Error, Facts, Key, Kind, Slim, Throttle, hash};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, timeout},
+};
 
 use crate::Context;
 
 /// No precondition can see a new Pod, so this bounds how old a reading may be when it is acted on.
 const SHELF_LIFE: Duration = Duration::from_secs(5);
+/// A list of the whole cluster that takes longer would leave too little of that.
+const LONGEST_WIDE_LIST: Duration = Duration::from_secs(2);
+const MOST_NAMESPACED_LISTS: usize = 20;
 
-pub(crate) struct Usage {
+/// One reading of each kind.
+pub(super) struct Usage(Vec<Arc<Reading>>);
+
+#[derive(Default)]
+struct Reading {
     /// Only those that list a Secret.
-    pub accounts: HashMap<Key, Account>,
-    pub referenced: pod_spec::Holders,
+    accounts: HashMap<Key, Account>,
+    /// Hashes of the Secrets that are named. A collision only keeps a token.
+    named: HashSet<u64>,
 }
 
 impl Usage {
-    async fn read(context: &Context, namespace: &str) -> Result<Self, Error> {
-        let client = &context.client;
-        let is_possible = |key: &Key| key.name().len() <= sa_jwt::LONGEST_NAME;
-        let [pods, workloads @ ..] =
-            api::POD_SPEC_HOLDERS.map(|holder| holder.all().within(namespace));
-        let (accounts, mut referenced) = try_join(
-            accounts(client, namespace),
-            pod_spec::holders(client, &workloads, is_possible),
-        )
-        .await?;
-        // Last, so that no slow list of another kind ages the evidence that matters most.
-        referenced.extend(pod_spec::holders(client, &[pods], is_possible).await?);
-        Ok(Self { accounts, referenced })
+    pub fn account(&self, key: &Key) -> Option<&Account> {
+        self.0.iter().find_map(|reading| reading.accounts.get(key))
+    }
+
+    pub fn names(&self, secret: &Key) -> bool {
+        let secret = hash(secret);
+        self.0.iter().any(|reading| reading.named.contains(&secret))
     }
 }
 
-async fn accounts(client: &Client, namespace: &str) -> Result<HashMap<Key, Account>, Error> {
-    let mut accounts = HashMap::new();
-    let keep = |stored: ServiceAccount| {
-        if !stored.secrets.is_empty() {
-            accounts.insert(stored.metadata().key(), AccountFacts::of(&stored).0);
+impl Reading {
+    async fn take(client: &Client, kind: Kind, namespace: &str) -> Result<Arc<Self>, Error> {
+        let (mut reading, list) = (Self::default(), kind.all().within(namespace));
+        if kind == api::ACCOUNTS {
+            let keep = |stored: ServiceAccount| {
+                if !stored.secrets.is_empty() {
+                    reading.accounts.insert(stored.metadata().key(), AccountFacts::of(&stored).0);
+                }
+            };
+            client.list(&list, keep).await?;
+        } else {
+            let note = |holder: Workload| {
+                let key = holder.metadata().key();
+                reading
+                    .named
+                    .extend(holder.spec.secret_names().keys().map(|name| hash(&key.sibling(name))));
+            };
+            client.list(&list, note).await?;
         }
-    };
-    client.list(&api::ACCOUNTS.all().within(namespace), keep).await?;
-    Ok(accounts)
+        Ok(reading.into())
+    }
 }
 
-type Reading = OnceCell<(Instant, Result<Arc<Usage>, Error>)>;
+/// A reading or a failure, and the moment from which its age counts.
+type Shared = OnceCell<(Instant, Result<Arc<Reading>, Error>)>;
 
-/// Shares one reading, or one failure, among the candidates of a namespace while it is fresh.
-#[derive(Default)]
-pub(super) struct Readings(Mutex<HashMap<(String, Epoch), Arc<Reading>>>);
+/// A plural, a namespace or nothing for all, and when it was listed.
+type List = (&'static str, String, Epoch);
+
+pub(super) struct Readings {
+    shared: Mutex<HashMap<List, Arc<Shared>>>,
+    /// The kinds that this pass lists for the whole cluster.
+    wide: Mutex<Vec<Kind>>,
+    pruning: Throttle,
+}
+
+impl Default for Readings {
+    fn default() -> Self {
+        Self {
+            shared: Mutex::default(),
+            wide: Mutex::default(),
+            pruning: Throttle::new(Duration::from_secs(1), 1),
+        }
+    }
+}
 
 impl Readings {
-    pub async fn of(&self, context: &Context, namespace: &str) -> Result<Arc<Usage>, Error> {
-        let reading = {
-            let mut readings = self.0.lock();
-            readings.retain(|_, reading| {
-                reading.get().is_none_or(|(taken, _)| taken.elapsed() < SHELF_LIFE)
-            });
-            readings.entry((namespace.into(), context.client.link().epoch())).or_default().clone()
+    pub fn expect(&self, namespaces: usize) {
+        let kinds = api::POD_SPEC_HOLDERS.into_iter().chain([api::ACCOUNTS]);
+        *self.wide.lock() = kinds.filter(|_| namespaces > MOST_NAMESPACED_LISTS).collect();
+    }
+
+    pub async fn of(&self, context: &Context, namespace: &str) -> Result<Usage, Error> {
+        let ([pods, workloads @ ..], client) = (api::POD_SPEC_HOLDERS, &context.client);
+        let others = workloads.into_iter().chain([api::ACCOUNTS]);
+        let mut readings =
+            try_join_all(others.map(|kind| self.of_kind(client, kind, namespace))).await?;
+        // Last, so that no slow list of another kind ages the evidence that matters most.
+        readings.push(self.of_kind(client, pods, namespace).await?);
+        Ok(Usage(readings))
+    }
+
+    async fn of_kind(
+        &self,
+        client: &Client,
+        kind: Kind,
+        namespace: &str,
+    ) -> Result<Arc<Reading>, Error> {
+        if self.wide.lock().contains(&kind) {
+            let read = async || {
+                let (started, reading) = (
+                    Instant::now(),
+                    timeout(LONGEST_WIDE_LIST, Reading::take(client, kind, "")).await,
+                );
+                (started, reading.unwrap_or(Err(Error::TooLarge)))
+            };
+            match self.share(client, kind, "").get_or_init(read).await {
+                (_, Ok(reading)) => return Ok(reading.clone()),
+                (_, Err(_)) => self.wide.lock().retain(|wide| *wide != kind),
+            }
+        }
+        let read = async || {
+            let reading = Reading::take(client, kind, namespace).await;
+            (Instant::now(), reading)
         };
-        let read = || async {
-            let usage = Usage::read(context, namespace).await.map(Arc::new);
-            (Instant::now(), usage)
-        };
-        reading.get_or_init(read).await.1.clone()
+        self.share(client, kind, namespace).get_or_init(read).await.1.clone()
+    }
+
+    fn share(&self, client: &Client, kind: Kind, namespace: &str) -> Arc<Shared> {
+        let is_fresh =
+            |shared: &Shared| shared.get().is_none_or(|(taken, _)| taken.elapsed() < SHELF_LIFE);
+        let mut all = self.shared.lock();
+        if self.pruning.allows() {
+            all.retain(|_, shared| is_fresh(shared));
+        }
+        let shared = all.entry((kind.plural, namespace.into(), client.link().epoch())).or_default();
+        if !is_fresh(shared) {
+            *shared = Arc::default();
+        }
+        shared.clone()
     }
 
     pub fn clear(&self) {
-        *self.0.lock() = HashMap::new();
+        *self.shared.lock() = HashMap::new();
     }
 }

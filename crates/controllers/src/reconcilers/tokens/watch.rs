@@ -32,22 +32,20 @@ pub(super) fn on_account(worker: &Worker<Tokens>, change: &Change<'_, AccountFac
     };
     for key in worker.context.caches.secrets_naming(&account.key) {
         let Some(secret) = worker.context.caches.secrets.get(&key) else { continue };
-        let mut history = secret.facts.history.lock();
         match gone_at {
             Some(version) if secret.facts.secret.belongs_to(&account.facts.0) => {
                 let witnessed_in =
                     (seen == Seen::Watched).then(|| worker.context.client.link().epoch());
                 let end = AccountEnd { uid: account.uid.clone(), version, witnessed_in };
-                history.account_end = Some(Box::new(end));
+                secret.facts.history.lock().account_end = Some(Box::new(end));
             }
-            Some(_) => {}
-            None => {
+            None if let Some(mut history) = secret.facts.history.lock_if_any() => {
                 // It may even be back, after an old list or a restore of etcd.
                 history.account_end.take_if(|end| end.uid == account.uid);
                 history.born_with.take_if(|uid| *uid == account.uid);
             }
+            _ => {}
         }
-        drop(history);
         worker.consider(key, seen);
     }
 }

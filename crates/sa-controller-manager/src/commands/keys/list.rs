@@ -30,6 +30,10 @@ pub struct ListFlags {
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 
+    /// Print only the public keys, as PEM, such as for kube-apiserver's --service-account-key-file.
+    #[arg(long, conflicts_with = "output")]
+    public: bool,
+
     #[command(flatten)]
     connection: CommandFlags,
 }
@@ -94,6 +98,14 @@ impl KeyUse {
 
 pub(super) async fn run(flags: ListFlags) -> Result<Outcome> {
     let file = flags.file.load()?;
+    if flags.public {
+        output::results(|out| {
+            file.keys(Utc::now())
+                .iter()
+                .try_for_each(|(entry, _)| write!(out, "{}", entry.public.pem()))
+        })?;
+        return Ok(Outcome::Success);
+    }
     let usage = KeyUse::read(&flags.connection, None).await;
     let usage = usage
         .inspect_err(|error| output::remark(format!("note: no cluster was asked: {error:#}")))

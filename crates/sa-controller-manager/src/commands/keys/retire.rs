@@ -73,7 +73,10 @@ pub(super) async fn run(flags: RetireFlags) -> Result<Outcome> {
         (_, Some(until)) if until <= now => {}
         _ => plan.push("The file does not say when it last signed. Pods may hold its tokens for 48 hours after that.".into()),
     }
-    if !flags.hide && state != State::Published {
+    // A key that was in the file before it was given a time may have tokens already.
+    let is_new = state == State::Published
+        && file.entries.iter().filter(|it| it.public.id() == entry.public.id()).count() == 1;
+    if !flags.hide && !is_new {
         match flags.token_secrets(&file).await {
             Ok(secrets) if secrets.is_empty() => plan.push("No token Secret uses it.".into()),
             Ok(secrets) => {
@@ -102,10 +105,10 @@ pub(super) async fn run(flags: RetireFlags) -> Result<Outcome> {
         confirm(&format!("Retire key {}", flags.key_id))?;
     }
     flags.file.edit(|current| {
-        if current.text() != file.text() || find(current, &flags.key_id, Utc::now())?.1 != state {
+        if current.text() != file.text() || find(&current, &flags.key_id, Utc::now())?.1 != state {
             bail!("the keys changed meanwhile, so nothing was retired; run this again");
         }
-        flags.apply(current, Utc::now())
+        flags.apply(&current, Utc::now())
     })?;
     let done = if flags.hide { "Hid" } else { "Retired" };
     output::results(|out| {
@@ -139,7 +142,7 @@ impl RetireFlags {
         let next = next.ok_or(anyhow!(
             "it signs now, and no other key could; add one with `keys rotate` first"
         ))?;
-        Ok(rest.with_start(next, now.trunc_subsecs(3))?)
+        Ok(rest.with_start(next, Some(now.trunc_subsecs(3)))?)
     }
 
     async fn token_secrets(&self, file: &KeyFile) -> Result<Vec<String>> {

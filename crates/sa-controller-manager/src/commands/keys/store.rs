@@ -32,7 +32,7 @@ impl KeyFileFlag {
     }
 
     /// Another edit waits for this one. An interruption leaves the old file whole.
-    pub fn edit(&self, change: impl FnOnce(&KeyFile) -> Result<KeyFile>) -> Result<KeyFile> {
+    pub fn edit(&self, change: impl FnOnce(KeyFile) -> Result<KeyFile>) -> Result<KeyFile> {
         let failed = || {
             format!(
                 "--key-file {:?}: cannot replace it, so nothing was changed; its folder must be writable",
@@ -43,7 +43,7 @@ impl KeyFileFlag {
         // The file itself cannot hold the lock, since it is replaced.
         let folder = File::open(path.parent().unwrap_or(&path)).with_context(failed)?;
         folder.lock().with_context(failed)?;
-        let changed = change(&self.load()?)?;
+        let changed = change(self.load()?)?;
         let staged =
             path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()));
         let _left_by_an_interruption = fs::remove_file(&staged);

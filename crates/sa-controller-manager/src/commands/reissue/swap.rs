@@ -206,7 +206,8 @@ impl Swaps<'_> {
 async fn attempt(client: &Client, step: &Step, edit: Edit<'_>) -> Result<State, Error> {
     let key = &step.row.key;
     let stored = client.get::<Secret>(api::SECRETS, key).await?;
-    let Some(mut secret) = stored.filter(|stored| *stored.metadata.uid() == *step.row.secret.uid)
+    let Some(mut secret) =
+        stored.filter(|stored| step.row.secret.uid == stored.metadata.uid().into())
     else {
         return Ok(State::Gone);
     };

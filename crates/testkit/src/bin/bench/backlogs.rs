@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use sa_testkit::{
-    ControlPlane,
+    ControlPlane, Kind,
     api::{ACCOUNTS, CONFIG_MAPS, SECRETS},
     control_plane::flag,
     objects::*,
@@ -58,7 +58,7 @@ pub fn tokens(report: &Report) {
     let (fixture, name, targets) = (empty_secrets(), "4,000 empty Secrets", Some([2., 3.5]));
     for who in (0..RUNS_FACTOR).flat_map(|_| report.turns(WITH_CEILING)) {
         let plane = fixture.fresh();
-        if who == Contender::Ceiling {
+        let process = if who == Contender::Ceiling {
             let ready_made = ceiling::fills(plane);
             let (filled, meter) = (
                 Countdown::start(plane, SECRETS, ONLY_TOKENS, "MODIFIED", TOKENS),
@@ -66,28 +66,38 @@ pub fn tokens(report: &Report) {
             );
             plane.api.load(ceiling::WRITERS).send("PUT", ready_made);
             meter.record(report, name, (who, None), (TOKENS, filled.end()), targets);
-            continue;
-        }
-        let process =
-            fill(report, name, who, plane, TOKENS, who.prepare(plane, plane.port, &[]), targets);
+            None
+        } else {
+            Some(fill(
+                report,
+                name,
+                who,
+                plane,
+                TOKENS,
+                who.prepare(plane, plane.port, &[]),
+                targets,
+            ))
+        };
         plane.api_server(await_quiet);
 
         let (deleted, meter) = (
             Countdown::start(plane, SECRETS, ONLY_TOKENS, "DELETED", TOKENS),
-            Meter::start(plane, Some(&process)),
+            Meter::start(plane, process.as_ref()),
         );
-        let account =
-            |index| ACCOUNTS.path(&namespace(index / SHAPE.1), &format!("a{}", index % SHAPE.1));
-        plane
-            .api
-            .load(WRITERS)
-            .send("DELETE", (0..TOKENS).map(|index| (account(index), String::new())));
+        let deletions = (0..TOKENS).flat_map(|index| {
+            let path = |kind: Kind, letter| {
+                kind.path(&namespace(index / SHAPE.1), &format!("{letter}{}", index % SHAPE.1))
+            };
+            [path(ACCOUNTS, 'a')].into_iter().chain(process.is_none().then(|| path(SECRETS, 't')))
+        });
+        let writers = if process.is_some() { WRITERS } else { ceiling::WRITERS };
+        plane.api.load(writers).send("DELETE", deletions.map(|path| (path, String::new())));
         meter.record(
             report,
             "Their accounts deleted",
-            (who, Some(&process)),
+            (who, process.as_ref()),
             (TOKENS, deleted.end()),
-            Some([1., 3.]),
+            Some([1.1, 3.]),
         );
         assert_filled(plane, 0, "");
     }
@@ -128,7 +138,7 @@ pub fn namespaces(report: &Report) {
             "3,000 namespaces",
             (who, process.as_ref()),
             (2 * COUNT, accounts.end().max(cas.end())),
-            Some([1.2, 3.]),
+            Some([2., 3.]),
         );
         let published =
             plane.api.list(CONFIG_MAPS, "", &format!("fieldSelector=metadata.name%3D{ROOT_CA}"));

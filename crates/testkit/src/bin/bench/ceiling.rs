@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use sa_testkit::{
-    ControlPlane,
+    ControlPlane, Kind,
     api::{ACCOUNTS, CONFIG_MAPS, SECRETS},
     objects::*,
     wire::{Metadata, Object},
@@ -35,6 +35,24 @@ pub fn fills(plane: &ControlPlane) -> Vec<Write> {
         (SECRETS.path(namespace, name(secret)), filled.into_body())
     };
     plane.api.list(SECRETS, "", ONLY_TOKENS).iter().map(fill).collect()
+}
+
+/// A PUT that gives each of the selected Secrets or ConfigMaps a label, and `ca` as its CA.
+pub fn updates(plane: &ControlPlane, kind: Kind, query: &str, ca: &str) -> Vec<Write> {
+    let update = |object: &Value| {
+        let mut updated = bare(object);
+        updated.metadata.resource_version = text(&object["metadata"]["resourceVersion"]).into();
+        updated.metadata.labels.insert(INVALID_SINCE.into(), days_ago(0));
+        updated.data = data_of([("ca.crt", ca)]);
+        if kind == SECRETS {
+            updated.r#type = text(&object["type"]).into();
+            updated
+                .data
+                .extend(["token", "namespace"].map(|key| (key.into(), data(object, key).into())));
+        }
+        (kind.path(text(&object["metadata"]["namespace"]), name(object)), updated.into_body())
+    };
+    plane.api.list(kind, "", query).iter().map(update).collect()
 }
 
 /// POSTs of the default account and a copy of `root_ca`, for each of the first `namespaces`.

@@ -13,6 +13,7 @@ use sa_testkit::{
 use serde_json::{Value, json};
 
 use crate::{
+    ceiling,
     countdown::Countdown,
     fixtures::*,
     report::{Goal, Report},
@@ -20,9 +21,12 @@ use crate::{
 };
 
 const NAMESPACES: usize = 1000;
-const TOKENS: usize = 5 * NAMESPACES;
+pub const TOKENS: usize = 5 * NAMESPACES;
 
-static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
+const NEW_CA: &str = "A new CA in 6,000 objects";
+const CLEANER: &str = "Cleaner marks 5,000 tokens among 10,000 Pods";
+
+pub static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     Fixture::new(|plane| {
         create_namespaces(plane, NAMESPACES);
         create_tokens(plane, (NAMESPACES, 5));
@@ -143,13 +147,37 @@ pub fn settled(report: &Report) {
         let (meter, process) = (Meter::start(plane, None), start());
         meter.record(
             report,
-            "A new CA in 6,000 objects",
+            NEW_CA,
             (who, Some(&process)),
             (TOKENS + published, secrets.end().max(config_maps.end())),
-            None,
+            Some([2., 0.]),
         );
         assert_filled(plane, TOKENS + 1, &new_ca);
     }
+    for _ in 0..report.runs {
+        let (plane, root_cas) =
+            (FIXTURE.fresh(), format!("fieldSelector=metadata.name%3D{ROOT_CA}"));
+        let writes = [(SECRETS, ONLY_TOKENS), (CONFIG_MAPS, &root_cas)]
+            .map(|(kind, query)| ceiling::updates(plane, kind, query, &new_ca));
+        absorb(report, NEW_CA, plane, writes.concat());
+    }
+}
+
+/// Records the ceiling for these updates, of which each token has one.
+pub fn absorb(report: &Report, name: &str, plane: &ControlPlane, writes: Vec<(String, Vec<u8>)>) {
+    let (count, done, meter) = (
+        writes.len(),
+        Countdown::start(plane, SECRETS, ONLY_TOKENS, "MODIFIED", TOKENS),
+        Meter::start(plane, None),
+    );
+    plane.api.load(ceiling::WRITERS).send("PUT", writes);
+    meter.record(
+        report,
+        name,
+        (Contender::Ceiling, None),
+        (count, done.end().max(Instant::now())),
+        Some([0.; 2]),
+    );
 }
 
 pub fn cleaner(report: &Report) {
@@ -165,10 +193,10 @@ pub fn cleaner(report: &Report) {
         let process = start();
         meter.record(
             report,
-            "Cleaner marks 5,000 tokens among 10,000 Pods",
+            CLEANER,
             (who, Some(&process)),
             (TOKENS, marked.end()),
-            None,
+            Some([2.5, 0.]),
         );
         report.record(
             "The same: peak memory, MiB",
@@ -183,5 +211,15 @@ pub fn cleaner(report: &Report) {
                 .len(),
             TOKENS
         );
+        drop(process);
+        if who == Contender::Ours {
+            let plane = FIXTURE.fresh();
+            absorb(
+                report,
+                CLEANER,
+                plane,
+                ceiling::updates(plane, SECRETS, ONLY_TOKENS, &plane.authority.pem()),
+            );
+        }
     }
 }

@@ -1,13 +1,17 @@
 //! Runs our release binary and the real kube-controller-manager in turn on identical clusters, checks
 //! each result, and prints medians and ratios. Progress goes to standard error.
 
+mod backends;
 mod backlogs;
 mod ceiling;
 mod chart;
+mod commands;
 mod countdown;
 mod fixtures;
 mod large;
 mod latency;
+mod lifetimes;
+mod logs;
 mod recovery;
 mod report;
 mod scale;
@@ -19,10 +23,11 @@ use std::path::PathBuf;
 
 use clap::Parser;
 use report::Report;
+use sa_testkit::tools;
 
 type Scenario = fn(&Report);
 
-const SCENARIOS: [(&str, Scenario); 12] = [
+const SCENARIOS: [(&str, Scenario); 17] = [
     ("tokens", backlogs::tokens),
     ("latency", latency::one_at_a_time),
     ("namespaces", backlogs::namespaces),
@@ -30,11 +35,16 @@ const SCENARIOS: [(&str, Scenario); 12] = [
     ("one-account", backlogs::one_account),
     ("large", large::settled),
     ("cleaner", large::cleaner),
+    ("lifetimes", lifetimes::all_at_once),
     ("failover", recovery::failover),
     ("recovery", recovery::faults),
     ("tenants", tenants::troublesome),
     ("signer", signer::token_requests),
+    ("cores", backends::cores),
+    ("backends", backends::each),
+    ("logs", logs::a_gigabyte),
     ("scale", scale::ten_times),
+    ("commands", commands::each),
 ];
 
 #[derive(Parser)]
@@ -51,7 +61,19 @@ struct Flags {
 }
 
 fn main() {
+    if let Ok(pin) = std::env::var(backends::HSM_PIN) {
+        return backends::load_the_module(pin).expect("SoftHSM works");
+    }
     let flags = Flags::parse();
+    let etcd = tools::stdout(tools::tool("etcd").arg("--version"));
+    let etcd = etcd.split_whitespace().nth(2).expect("a version");
+    let minor = etcd.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    if flags.chart.is_some() && minor < Some(5) {
+        eprintln!(
+            "On etcd {etcd} the stock controllers cannot stream lists, so no chart is drawn. Set ETCD to 3.5 or later."
+        );
+        std::process::exit(2);
+    }
     let report = Report::new(flags.runs);
     for (name, scenario) in SCENARIOS {
         if flags.scenarios.is_empty() || flags.scenarios.iter().any(|chosen| chosen == name) {
@@ -61,7 +83,13 @@ fn main() {
             eprintln!("   ({}s)", started.elapsed().as_secs());
         }
     }
-    print!("{}", report.tables());
+    let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let processor = processor.lines().find_map(|line| line.strip_prefix("model name\t: "));
+    println!(
+        "{}\netcd {etcd}, on {}",
+        report.tables(),
+        processor.unwrap_or("an unknown processor")
+    );
     if let Some(path) = flags.chart {
         std::fs::write(path, chart::draw(&report.headlines())).expect("a writable path");
     }

@@ -120,12 +120,6 @@ pub fn faults(report: &Report) {
     );
 }
 
-fn timed(work: impl FnOnce()) -> Duration {
-    let started = Instant::now();
-    work();
-    started.elapsed()
-}
-
 /// For just after the API server has started.
 fn first_fill(plane: &ControlPlane) -> Duration {
     timed(|| {

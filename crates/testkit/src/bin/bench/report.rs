@@ -6,7 +6,7 @@ use crate::trial::Contender;
 
 #[derive(Clone, Copy)]
 pub enum Goal {
-    /// More is better, by this factor if there is a target.
+    /// More is better, by this factor if there is a target. So is 90% of the ceiling.
     Higher(Option<f64>),
     Lower(Option<f64>),
     /// Ours alone, against a limit if there is one.
@@ -26,7 +26,7 @@ pub struct Report {
 }
 
 /// The rows that the chart shows, and their labels there.
-const HEADLINES: [(&str, &str); 8] = [
+const HEADLINES: [(&str, &str); 10] = [
     ("Large cluster: peak memory", "Less memory, large cluster"),
     ("Idle: resident memory", "Less memory, idle"),
     ("Large cluster: start-up CPU", "Less CPU to start, large cluster"),
@@ -35,6 +35,8 @@ const HEADLINES: [(&str, &str); 8] = [
     ("Large cluster: start to first new token", "Sooner to the first token"),
     ("4,000 empty Secrets: per second", "Faster on a backlog of tokens"),
     ("3,000 namespaces: per second", "Faster on a backlog of namespaces"),
+    ("A new CA in 6,000 objects: per second", "Faster to a new CA"),
+    ("Cleaner marks 5,000 tokens among 10,000 Pods: per second", "Faster at cleaning up"),
 ];
 
 impl Report {
@@ -85,8 +87,19 @@ impl Report {
                 Goal::Higher(target) | Goal::Lower(target) => {
                     let ratio =
                         row.ratio().map(|ratio| format!("{}x", figure(ratio))).unwrap_or_default();
-                    let verdict =
-                        |target| format!("{target}x{}", mark_unless(row.ratio() >= Some(target)));
+                    let is_at_ceiling =
+                        matches!(row.goal, Goal::Higher(_)) && row.share_of_ceiling() >= Some(0.9);
+                    let verdict = |target| {
+                        format!(
+                            "{target}x{}",
+                            mark_unless(is_at_ceiling || row.ratio() >= Some(target))
+                        )
+                    };
+                    let share =
+                        row.share_of_ceiling().filter(|_| matches!(row.goal, Goal::Higher(_)));
+                    let ceiling = share.map_or(ceiling.clone(), |share| {
+                        format!("{ceiling} ({:.0}%)", share * 100.)
+                    });
                     compared += &format!(
                         "| {} | {stock} | {ours} | {ratio} | {} | {} | {ceiling} |\n",
                         row.name,
@@ -114,6 +127,11 @@ impl Row {
     fn ratio(&self) -> Option<f64> {
         let [stock, ours, _] = self.medians();
         Some(self.compare(stock?, ours?))
+    }
+
+    fn share_of_ceiling(&self) -> Option<f64> {
+        let [_, ours, ceiling] = self.medians();
+        Some(ours? / ceiling?)
     }
 
     /// The lowest and highest ratio of a run of ours to the stock run before it.

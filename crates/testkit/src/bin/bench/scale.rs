@@ -1,8 +1,8 @@
 //! Ten times the namespaces, accounts and tokens, to see how our costs grow; and `audit` on them.
 
 use std::{
-    process::{Command, Stdio},
-    time::Instant,
+    process::Stdio,
+    time::{Duration, Instant},
 };
 
 use sa_testkit::{
@@ -10,7 +10,7 @@ use sa_testkit::{
     api::{ACCOUNTS, NAMESPACES, SECRETS},
     objects::*,
     proxy::{Fault, Proxy},
-    tools, wait,
+    tools,
 };
 use serde_json::Value;
 
@@ -54,12 +54,46 @@ pub fn ten_times(report: &Report) {
                 plane,
                 who.prepare(plane, plane.port, &[]),
                 namespaces.end - 1,
-                [Goal::Below(None); 3],
+                [None, None, (namespaces.end == 10_000).then_some(45.)].map(Goal::Below),
             ));
         }
     }
     relist(report, plane);
     audit(report, plane);
+    crate::commands::time(report, "50,000 tokens in 10,000 namespaces", plane);
+    renewing(report, plane);
+}
+
+fn renewing(report: &Report, plane: &ControlPlane) {
+    const WATCHED: Duration = Duration::from_secs(30);
+    let controller = Controller::start(plane, &["--leader-elect=false"]);
+    let mut convert = tools::product();
+    convert
+        .args(["convert", "-A", "--yes", "--leader-elect=false"])
+        .env("KUBECONFIG", plane.admin_kubeconfig());
+    let (seconds, _) = measure(convert.stdout(Stdio::null()).stderr(Stdio::null()));
+    report.record("`convert -A` of 50,000 tokens, s", Goal::Below(None), Contender::Ours, seconds);
+    await_quiet(&controller);
+    let requests =
+        |method| controller.metric(&format!(r#"rest_client_requests_total{{method="{method}""#));
+    let (writes, all, cpu) =
+        (requests("PUT"), controller.metric("rest_client_requests_total"), controller.cpu_time());
+    std::thread::sleep(WATCHED);
+    let share = (controller.cpu_time() - cpu).div_duration_f64(WATCHED);
+    let rate = (controller.metric("rest_client_requests_total") - all) / WATCHED.as_secs_f64();
+    assert_eq!(requests("PUT"), writes);
+    for (measure, limit, value) in [
+        ("% of a core", Some(1.), share * 100.),
+        ("requests a second", None, rate),
+        ("peak memory, MiB", None, controller.memory("VmHWM")),
+    ] {
+        report.record(
+            &format!("50,000 renewing Secrets, settled: {measure}"),
+            Goal::Below(limit),
+            Contender::Ours,
+            value,
+        );
+    }
 }
 
 fn relist(report: &Report, plane: &ControlPlane) {
@@ -101,6 +135,18 @@ fn audit(report: &Report, plane: &ControlPlane) {
         );
         report.record("The same: peak memory of the command, MiB", Goal::Lower(None), who, peak);
         if who == Contender::Ours {
+            report.record(
+                "`audit -A` of 50,000 tokens, with privilege and users: s",
+                Goal::Below(Some(10.)),
+                who,
+                seconds,
+            );
+            report.record(
+                "`audit -A` of 50,000 tokens: peak memory, MiB",
+                Goal::Below(Some(100.)),
+                who,
+                peak,
+            );
             let found: Value =
                 serde_json::from_slice(&std::fs::read(&file).expect("its output")).expect("JSON");
             assert!(
@@ -109,15 +155,4 @@ fn audit(report: &Report, plane: &ControlPlane) {
             );
         }
     }
-}
-
-/// Its time, and its peak memory as last sampled.
-fn measure(command: &mut Command) -> (f64, f64) {
-    let (started, mut child, mut peak) = (Instant::now(), command.spawn().expect("it starts"), 0.);
-    let status = wait::within(10 * wait::PATIENCE, "the command to end", || {
-        peak = sa_testkit::process::memory(child.id(), "VmHWM").unwrap_or(peak);
-        child.try_wait().expect("it can be waited for")
-    });
-    assert!(status.success());
-    (started.elapsed().as_secs_f64(), peak)
 }

@@ -86,7 +86,7 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// Records the rate, and with `targets` (for the rate and for CPU) the costs too.
+    /// Records the rate, and with `targets` (for the rate and for CPU, where 0 is none) the costs too.
     pub fn record(
         &self,
         report: &Report,
@@ -97,17 +97,15 @@ impl<'a> Meter<'a> {
     ) {
         let (count, server_cpu) =
             (count as f64, self.plane.api_server(Process::cpu_time) - self.server_cpu);
+        let target =
+            |index: usize| targets.map(|targets| targets[index]).filter(|target| *target > 0.);
         let record =
             |measure, goal, value| report.record(&format!("{name}: {measure}"), goal, who, value);
-        record(
-            "per second",
-            Goal::Higher(targets.map(|targets| targets[0])),
-            count / (end - self.started).as_secs_f64(),
-        );
+        record("per second", Goal::Higher(target(0)), count / (end - self.started).as_secs_f64());
         if let Some(process) = process {
             record(
                 "CPU each, ms",
-                Goal::Lower(targets.map(|targets| targets[1])),
+                Goal::Lower(target(1)),
                 milliseconds(process.cpu_time() - self.cpu) / count,
             );
         }
@@ -135,6 +133,23 @@ fn requests_by_others(plane: &ControlPlane) -> f64 {
         .and_then(|reply| reply.text())
         .expect("the server's metrics");
     sum(&scrape, "apiserver_request_total").unwrap_or_default() - plane.api.requests_sent() as f64
+}
+
+/// Runs a command that must succeed. Returns its time, and its peak memory as last sampled.
+pub fn measure(command: &mut std::process::Command) -> (f64, f64) {
+    let (started, mut child, mut peak) = (Instant::now(), command.spawn().expect("it starts"), 0.);
+    while child.try_wait().expect("it can be waited for").is_none() {
+        peak = sa_testkit::process::memory(child.id(), "VmHWM").unwrap_or(peak);
+        thread::sleep(Duration::from_millis(2));
+    }
+    assert!(child.wait().expect("it has ended").success(), "{command:?}");
+    (started.elapsed().as_secs_f64(), peak)
+}
+
+pub fn timed(work: impl FnOnce()) -> Duration {
+    let started = Instant::now();
+    work();
+    started.elapsed()
 }
 
 pub fn milliseconds(time: Duration) -> f64 {
