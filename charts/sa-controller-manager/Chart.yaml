@@ -2,8 +2,8 @@ apiVersion: v2
 name: sa-controller-manager
 description: Kubernetes' ServiceAccount controllers as one small binary
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.29.0-0"
 keywords:
   - serviceaccount

@@ -1,7 +1,7 @@
 //! Work for the CPU, such as signing, in a process that otherwise has one thread.
 //!
-//! A lone job runs in place, which is the quickest. Once jobs come faster than that thread should
-//! take them, they spread over the cores, and it goes on serving its sockets.
+//! It is done in place, which is the quickest and the cheapest, in short slices between which the
+//! sockets get a turn. Once it takes most of that thread's time, it spreads over the cores.
 
 use std::{
     sync::LazyLock,
@@ -10,37 +10,51 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::{
+    sync::Semaphore,
+    task::{spawn_blocking, yield_now},
+};
 
-/// A job that is shorter than this costs more to hand over than to do.
-const TRIVIAL: Duration = Duration::from_micros(100);
+const SLICE: Duration = Duration::from_millis(1);
+/// The part of one thread's time that the work may take, and by how much a burst may exceed that.
+const SHARE: f64 = 0.7;
+const BURST: Duration = Duration::from_millis(10);
 
+/// Of the current slice.
+static SPENT: tokio::sync::Mutex<Duration> = tokio::sync::Mutex::const_new(Duration::ZERO);
+/// When the work so far would have ended, had it kept to its share.
+static CAUGHT_UP: LazyLock<Mutex<Instant>> = LazyLock::new(|| Instant::now().into());
 /// Two for each core, so that none idles while a result is handed back.
-static THREADS: LazyLock<usize> =
-    LazyLock::new(|| 2 * available_parallelism().map_or(1, usize::from));
-static FREE: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*THREADS));
-/// When the last job ended, and how long it took.
-static LAST: Mutex<Option<(Instant, Duration)>> = Mutex::new(None);
+static THREADS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(2 * available_parallelism().map_or(1, usize::from)));
 
-/// Work that `is_slow` would hold up the sockets even by itself.
+/// Work that `is_slow` would outlast a slice, so it always goes to another thread.
 pub async fn compute<T: Send + 'static>(
     is_slow: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
     let timed = || {
         let (started, result) = (Instant::now(), work());
-        *LAST.lock() = Some((Instant::now(), started.elapsed()));
-        result
+        let (took, mut caught_up) = (started.elapsed(), CAUGHT_UP.lock());
+        *caught_up =
+            (started.max(*caught_up) + took.div_f64(SHARE)).min(Instant::now() + 2 * BURST);
+        (result, took)
     };
-    let is_burst = |(ended, took): (Instant, Duration)| {
-        took > TRIVIAL && (ended.elapsed() < took || FREE.available_permits() < *THREADS)
-    };
-    if !is_slow && !LAST.lock().is_some_and(is_burst) {
-        return timed();
+    if !is_slow {
+        let mut spent = SPENT.lock().await;
+        if *spent >= SLICE {
+            yield_now().await;
+            *spent = Duration::ZERO;
+        }
+        if *CAUGHT_UP.lock() < Instant::now() + BURST {
+            let (result, took) = timed();
+            *spent += took;
+            return result;
+        }
     }
-    let _thread = FREE.acquire().await;
+    let _thread = THREADS.acquire().await;
     match spawn_blocking(timed).await {
-        Ok(result) => result,
+        Ok((result, _)) => result,
         Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,
         Err(panicked) => std::panic::resume_unwind(panicked.into_panic()),
     }
@@ -48,18 +62,24 @@ pub async fn compute<T: Send + 'static>(
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
+    use std::{
+        sync::atomic::{AtomicUsize, Ordering},
+        thread,
+    };
 
     use super::*;
 
     #[tokio::test]
-    async fn the_first_job_of_a_burst_runs_in_place_and_later_ones_elsewhere() {
+    async fn a_burst_starts_in_place_lets_another_task_run_and_then_spreads() {
+        static DONE: AtomicUsize = AtomicUsize::new(0);
         let sign = || {
-            thread::sleep(Duration::from_millis(50));
+            thread::sleep(10 * SLICE);
+            DONE.fetch_add(1, Ordering::Relaxed);
             thread::current().id()
         };
-        let threads = futures::future::join_all((0..8).map(|_| compute(false, sign))).await;
-        let here = thread::current().id();
-        assert!(threads[0] == here && threads[7] != here);
+        let other = tokio::spawn(async { DONE.load(Ordering::Relaxed) });
+        let threads = futures::future::join_all((0..50).map(|_| compute(false, sign))).await;
+        assert_eq!((other.await.unwrap(), threads[0]), (1, thread::current().id()));
+        assert!(threads.iter().any(|id| *id != threads[0]));
     }
 }
