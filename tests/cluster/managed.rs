@@ -50,6 +50,11 @@ fn a_pod_is_never_refused_across_renewals_a_hand_over_and_a_key_rotation() {
     node.edit_manifest("kube-apiserver", |line| Some(line.replace("/sa.key", "/new.key")));
     node.wait_for_static_pod("kube-apiserver", "new.key");
     renew(node, &format!("--key-id={}", old_key.trim()));
+    // In place of the wait for every Pod's own token to be renewed.
+    node.sh(&format!(
+        "kubectl delete pods {OURS}; kubectl -n kube-system delete pods -l k8s-app=kube-proxy"
+    ));
+    node.until("kubectl -n kube-system rollout status daemonset kube-proxy && kubectl -n kube-system rollout status deployment");
     node.edit_manifest("kube-apiserver", |line| Some(line.replace("/sa.pub", "/new.pub")));
     node.wait_for_static_pod("kube-apiserver", "new.pub");
     await_the_mount(node);

@@ -11,6 +11,8 @@ use sa_policy::{Reason, Uid, token::Ending};
 use sa_runtime::{Epoch, Facts};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::Action;
+
 /// Bytes for some 30,000 ordinary Secrets. Beyond them, a fill costs a GET as well.
 static BODY_BUDGET: Semaphore = Semaphore::const_new(16 * 1024 * 1024);
 const LARGEST_BODY: usize = 16 * 1024;
@@ -104,6 +106,9 @@ pub(crate) struct History {
     /// The last Event about its lifetime, and about its expiry date.
     pub renewal_notice: Notice,
     pub expiry_notice: Notice,
+    /// What a dry run has reported for each of those, and need not report at every look.
+    pub rehearsed_renewal: Option<Action>,
+    pub rehearsed_expiry: Option<Action>,
 }
 
 /// Remembers an Event by its hash, so that it is sent once.

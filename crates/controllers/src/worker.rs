@@ -150,7 +150,7 @@ impl<R: Reconciler> Worker<R> {
     }
 
     pub fn add_to_backlog(&self, key: Key) {
-        match self.read_ahead().filter(|_| self.would_read(&key)) {
+        match self.read_ahead().filter(|_| !self.queue.holds(&key) && self.would_read(&key)) {
             Some(read_ahead) => read_ahead.defer(key),
             None => self.queue.add(key.clone(), Lane::Backlog, self.size(&key)),
         }
@@ -203,6 +203,7 @@ impl<R: Reconciler> AnyWorker for Worker<R> {
     }
 
     fn stopped(&self) {
+        self.read_ahead().inspect(|read_ahead| read_ahead.clear());
         self.reconciler.stopped();
     }
 }

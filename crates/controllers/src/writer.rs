@@ -98,8 +98,6 @@ impl Writer {
     ) -> Result<Outcome, Error> {
         let key = &read.key;
         let Some(client) = self.client_for(action, key) else {
-            // Or a dry run would report the same change at every look.
-            read.mark_outdated();
             return Ok(Outcome::Done(None));
         };
         let mut rival = None;

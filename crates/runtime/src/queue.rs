@@ -110,6 +110,11 @@ impl Queue {
         }
     }
 
+    /// Whether the key waits, sleeps or is being worked on.
+    pub fn holds(&self, key: &Key) -> bool {
+        self.schedule.lock().as_ref().is_some_and(|schedule| schedule.holds(key))
+    }
+
     /// Whether a key that is being worked on has been added since that began.
     pub fn is_added_again(&self, key: &Key) -> bool {
         self.schedule.lock().as_ref().is_some_and(|schedule| schedule.is_added_again(key))

@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use chrono::DateTime;
 use memchr::memmem::Finder;
 use sa_policy::Time;
 use sa_runtime::Key;
@@ -132,7 +131,7 @@ fn time_of_native(record: &[u8]) -> Option<Time> {
 }
 
 fn parse(time: &str) -> Option<Time> {
-    Some(DateTime::parse_from_rfc3339(time).ok()?.to_utc())
+    time.parse().ok()
 }
 
 fn account(username: &str) -> Option<Key> {

@@ -15,7 +15,7 @@ use sa_policy::{
     cleanup::{self, Forecast, Verdict},
     date::DateLabel,
 };
-use sa_runtime::{AnyCache, AnyReadAhead, Error, Facts, Key, Next, Object, ReadAhead};
+use sa_runtime::{AnyCache, AnyReadAhead, Epoch, Error, Facts, Key, Next, Object, ReadAhead};
 use tokio::time::Instant;
 use usage::{Readings, Usage};
 
@@ -107,6 +107,10 @@ impl Reconciler for Cleaner {
         Some(&*self.ahead)
     }
 
+    fn would_read(&self, key: &Key) -> bool {
+        *key != pass_key()
+    }
+
     fn size(&self, key: &Key) -> u32 {
         self.context.caches.secrets.size(key)
     }
@@ -121,7 +125,9 @@ impl Reconciler for Cleaner {
             worker.begin_pass().await?.into_iter().for_each(|key| worker.add_to_backlog(key));
             Next::After(worker.context.settings.clean_up_interval)
         } else {
-            worker.retire(&key).await?;
+            let outcome = worker.retire(&key).await;
+            worker.readings.count_attempt();
+            outcome?;
             Next::Done
         };
         worker.finish(&key);
@@ -159,8 +165,7 @@ impl Cleaner {
         let mut candidates = caches.secrets.snapshot();
         candidates.retain(|secret| self.is_candidate(secret));
         let keys = Vec::from_iter(candidates.iter().map(|secret| secret.key.clone()));
-        self.readings
-            .expect(keys.chunk_by(|one, other| one.namespace() == other.namespace()).count());
+        self.readings.expect(&keys);
         self.pass.lock().unfinished.extend(keys.iter().cloned());
         Ok(keys)
     }
@@ -171,6 +176,7 @@ impl Cleaner {
         else {
             return Ok(());
         };
+        let epoch = self.context.client.link().epoch();
         let usage = self.readings.of(&self.context, key.namespace()).await?;
         let account = cached.facts.account.as_ref().and_then(|key| usage.account(key));
         cached.facts.history.lock().unreferenced =
@@ -178,13 +184,17 @@ impl Cleaner {
         if self.judge(&cached, &usage) == Verdict::Leave {
             return Ok(());
         }
-        let change = async |secret: &Secret, stored| self.change(secret, stored).await;
+        let change = async |secret: &Secret, stored| self.change(secret, stored, epoch).await;
         self.context.change_secret(&cached, &self.ahead, change).await
     }
 
-    async fn change(&self, secret: &Secret, mut stored: Stored) -> Result<Outcome, Error> {
+    async fn change(
+        &self,
+        secret: &Secret,
+        mut stored: Stored,
+        epoch: Epoch,
+    ) -> Result<Outcome, Error> {
         let Context { client, writer, .. } = &*self.context;
-        let epoch = client.link().epoch();
         // Reading the Secret may have been slow enough for the evidence to expire.
         let usage = self.readings.of(&self.context, secret.key.namespace()).await?;
         self.context.still_in(epoch)?;

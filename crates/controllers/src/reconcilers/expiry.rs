@@ -135,12 +135,13 @@ impl Expiry {
     }
 
     fn action(&self, secret: &Secret) -> Option<Action> {
-        match self.verdict(secret) {
+        let action = match self.verdict(secret) {
             _ if secret.is_outdated() => None,
             Verdict::Expire => Some(Action::ExpireToken),
             Verdict::Revive => Some(Action::ReviveToken),
             Verdict::Leave | Verdict::ExpireAt(_) => None,
-        }
+        };
+        action.filter(|_| action != secret.facts.history.get().rehearsed_expiry)
     }
 
     /// Until the moment, if that may come before the timer's next round.
@@ -173,6 +174,9 @@ impl Expiry {
             stored.disable(Disabler::Expiry, self.context.client.now().date_naive());
         } else {
             stored.enable();
+        }
+        if self.context.settings.dry_run {
+            secret.facts.history.lock().rehearsed_expiry = Some(action);
         }
         let outcome = self.context.writer.replace(action, api::SECRETS, secret, &stored).await?;
         if action == Action::ExpireToken && outcome != Outcome::Stale {

@@ -153,12 +153,13 @@ impl Renewal {
     }
 
     fn action(&self, secret: &Secret, is_refused: bool) -> Option<Action> {
-        match self.verdict(secret, is_refused) {
+        let action = match self.verdict(secret, is_refused) {
             _ if secret.is_outdated() || secret.facts.secret.immutable => None,
             Verdict::Renew(_) => Some(Action::RenewToken),
             Verdict::Release => Some(Action::ReleaseSecret),
             Verdict::Leave | Verdict::RenewAt(_) => None,
-        }
+        };
+        action.filter(|_| action != secret.facts.history.get().rehearsed_renewal)
     }
 
     fn complaint(&self, secret: &Secret) -> Option<(Reason, String)> {
@@ -186,6 +187,9 @@ impl Renewal {
             }
             Verdict::Leave | Verdict::RenewAt(_) => return Ok(Outcome::Done(None)),
         };
+        if self.context.settings.dry_run {
+            secret.facts.history.lock().rehearsed_renewal = Some(action);
+        }
         writer.replace(action, api::SECRETS, secret, &stored).await
     }
 

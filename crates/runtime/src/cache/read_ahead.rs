@@ -2,10 +2,12 @@
 //!
 //! The cache holds no whole object, so an update starts with a GET. Here keys wait outside their
 //! queue instead, and enter it as a list passes them, each with its object. The list stays only a
-//! little ahead of the work. A key that misses its object costs a GET, as before.
+//! little ahead of the work. If it slows down, for a webhook or a fault, all keys go on without it,
+//! so that the queue can be fair to them.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    cell::Cell,
+    collections::{BTreeSet, HashMap},
     convert::Infallible,
     sync::Arc,
     time::Duration,
@@ -13,7 +15,7 @@ use std::{
 
 use futures::future::LocalBoxFuture;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{sync::Notify, time::sleep};
 
 use super::{AnyCache, Cache};
 use crate::{Client, Epoch, Facts, Key, Object, Slim};
@@ -23,13 +25,15 @@ const FEWEST_KEYS: usize = 200;
 const SMALLEST_PART: usize = 8;
 /// The bytes that are read and not yet worked on.
 const WINDOW: u32 = 512 * 1024;
-/// Namespaces that take nothing from a full window for this long go on without it.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A list that passes fewer objects in this time is given up.
+const SLOWEST: (usize, Duration) = (400, Duration::from_secs(2));
 
 pub struct ReadAhead<F: Facts> {
     cache: Arc<Cache<F>>,
     client: Client,
     waiting: Mutex<BTreeSet<Key>>,
+    /// Those that the current list has yet to pass.
+    swept: Mutex<BTreeSet<Key>>,
     window: Mutex<Window<F::Source>>,
     added: Notify,
     taken: Notify,
@@ -48,18 +52,22 @@ pub trait AnyReadAhead: Send + Sync {
     /// The key has been worked on, whether or not that took its object.
     fn discard(&self, key: &Key);
 
+    /// Forgets every key and object.
+    fn clear(&self);
+
     /// Hands every deferred key to `enqueue`, for ever.
     fn run<'a>(&'a self, enqueue: &'a dyn Fn(Key)) -> LocalBoxFuture<'a, Infallible>;
 }
 
 impl<F: Facts> ReadAhead<F> {
     pub fn new(cache: &Arc<Cache<F>>, client: &Client) -> Arc<Self> {
-        let (window, (waiting, added, taken)) =
+        let (window, (waiting, swept, added, taken)) =
             (Window { objects: HashMap::new(), bytes: 0 }.into(), Default::default());
         Arc::new(Self {
             cache: cache.clone(),
             client: client.clone(),
             waiting,
+            swept,
             window,
             added,
             taken,
@@ -69,8 +77,9 @@ impl<F: Facts> ReadAhead<F> {
     /// The whole of this very version, if it is at hand.
     pub fn take(&self, cached: &Object<F>) -> Option<F::Source> {
         let (whole, epoch) = self.remove(&cached.key)?;
-        (epoch == self.client.link().epoch() && *whole.metadata().version() == *cached.version)
-            .then_some(whole)
+        let is_same = cached.uid == whole.metadata().uid().into()
+            && *cached.version == *whole.metadata().version();
+        (is_same && epoch == self.client.link().epoch()).then_some(whole)
     }
 
     fn remove(&self, key: &Key) -> Option<(F::Source, Epoch)> {
@@ -82,61 +91,75 @@ impl<F: Facts> ReadAhead<F> {
     }
 
     async fn sweep(&self, enqueue: &dyn Fn(Key)) {
-        let (epoch, mut stuck) = (self.client.link().epoch(), HashSet::new());
+        let (epoch, passed) = (self.client.link().epoch(), Cell::new(0));
         let hand_on = async |whole: F::Source| {
             let key = whole.metadata().key();
-            if !self.waiting.lock().contains(&key) {
+            passed.set(passed.get() + 1);
+            if !self.swept.lock().contains(&key) {
                 return;
             }
             while self.window.lock().bytes > WINDOW {
-                if timeout(PATIENCE, self.taken.notified()).await.is_err() {
-                    stuck.extend(self.empty_the_window());
-                }
+                self.taken.notified().await;
             }
-            if !stuck.contains(key.namespace()) {
-                self.remove(&key);
-                let (size, mut window) = (self.cache.size(&key), self.window.lock());
-                window.objects.insert(key.clone(), (whole, size, epoch));
-                window.bytes += size;
-            }
-            self.waiting.lock().remove(&key);
+            self.remove(&key);
+            let (size, mut window) = (self.cache.size(&key), self.window.lock());
+            window.objects.insert(key.clone(), (whole, size, epoch));
+            window.bytes += size;
+            self.swept.lock().remove(&key);
             enqueue(key);
         };
-        if let Err(error) = self.client.list_slowly(&self.cache.collection, hand_on).await {
-            tracing::debug!(cache = self.cache.name, err = %error, "could not read ahead");
+        let is_too_slow = async {
+            loop {
+                sleep(SLOWEST.1).await;
+                // What fell due meanwhile does not wait for another list.
+                flush(&self.waiting, enqueue);
+                if passed.take() < SLOWEST.0 {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            listed = self.client.list_slowly(&self.cache.collection, hand_on) => if let Err(error) = listed {
+                tracing::debug!(cache = self.cache.name, err = %error, "could not read ahead");
+            },
+            () = is_too_slow => {}
         }
     }
+}
 
-    /// Returns the namespaces of what it held.
-    fn empty_the_window(&self) -> Vec<String> {
-        let mut window = self.window.lock();
-        window.bytes = 0;
-        window.objects.drain().map(|(key, _)| key.namespace().into()).collect()
-    }
+fn flush(keys: &Mutex<BTreeSet<Key>>, enqueue: &dyn Fn(Key)) {
+    let keys = std::mem::take(&mut *keys.lock());
+    keys.into_iter().for_each(enqueue);
 }
 
 impl<F: Facts> AnyReadAhead for ReadAhead<F> {
     fn defer(&self, key: Key) {
-        self.waiting.lock().insert(key);
-        self.added.notify_one();
+        if !self.swept.lock().contains(&key) {
+            self.waiting.lock().insert(key);
+            self.added.notify_one();
+        }
     }
 
     fn discard(&self, key: &Key) {
         self.remove(key);
     }
 
+    fn clear(&self) {
+        (*self.waiting.lock(), *self.swept.lock()) = Default::default();
+        *self.window.lock() = Window { objects: HashMap::new(), bytes: 0 };
+    }
+
     fn run<'a>(&'a self, enqueue: &'a dyn Fn(Key)) -> LocalBoxFuture<'a, Infallible> {
         Box::pin(async move {
-            self.empty_the_window();
             loop {
                 self.added.notified().await;
                 self.cache.synced().await;
-                let (waiting, all) = (self.waiting.lock().len(), self.cache.entries.lock().len());
-                if waiting >= FEWEST_KEYS && waiting * SMALLEST_PART >= all {
+                *self.swept.lock() = std::mem::take(&mut *self.waiting.lock());
+                let (due, all) = (self.swept.lock().len(), self.cache.entries.lock().len());
+                if due >= FEWEST_KEYS && due * SMALLEST_PART >= all {
                     self.sweep(enqueue).await;
                 }
-                let rest = std::mem::take(&mut *self.waiting.lock());
-                rest.into_iter().for_each(enqueue);
+                flush(&self.swept, enqueue);
             }
         })
     }

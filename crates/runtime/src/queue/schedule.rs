@@ -99,6 +99,10 @@ impl Schedule {
         !self.lanes[lane as usize].is_empty() || (lane == Lane::Retry && !self.chronic.is_empty())
     }
 
+    pub fn holds(&self, key: &Key) -> bool {
+        self.items.contains_key(key)
+    }
+
     pub fn is_added_again(&self, key: &Key) -> bool {
         let state = self.items.get(key).map(|item| item.state);
         matches!(state, Some(State::Working { again: Some(_), .. }))

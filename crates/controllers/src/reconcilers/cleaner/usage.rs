@@ -36,6 +36,7 @@ struct Reading {
     accounts: HashMap<Key, Account>,
     /// Hashes of the Secrets that are named. A collision only keeps a token.
     named: HashSet<u64>,
+    ended: Option<Instant>,
 }
 
 impl Usage {
@@ -68,20 +69,22 @@ impl Reading {
             };
             client.list(&list, note).await?;
         }
-        Ok(reading.into())
+        Ok(Self { ended: Some(Instant::now()), ..reading }.into())
     }
 }
 
 /// A reading or a failure, and the moment from which its age counts.
 type Shared = OnceCell<(Instant, Result<Arc<Reading>, Error>)>;
 
-/// A plural, a namespace or nothing for all, and when it was listed.
-type List = (&'static str, String, Epoch);
+/// A plural, a namespace or nothing for all, the epoch, and a moment after which it must begin.
+type List = (&'static str, String, Epoch, Option<Instant>);
 
 pub(super) struct Readings {
     shared: Mutex<HashMap<List, Arc<Shared>>>,
     /// The kinds that this pass lists for the whole cluster.
     wide: Mutex<Vec<Kind>>,
+    /// After these, only retries are left, which are not worth such lists.
+    attempts_left: Mutex<usize>,
     pruning: Throttle,
 }
 
@@ -90,13 +93,24 @@ impl Default for Readings {
         Self {
             shared: Mutex::default(),
             wide: Mutex::default(),
+            attempts_left: Mutex::default(),
             pruning: Throttle::new(Duration::from_secs(1), 1),
         }
     }
 }
 
 impl Readings {
-    pub fn expect(&self, namespaces: usize) {
+    pub fn count_attempt(&self) {
+        let mut left = self.attempts_left.lock();
+        *left = left.saturating_sub(1);
+        self.wide.lock().retain(|_| *left > 0);
+    }
+
+    /// `candidates` are in key order.
+    pub fn expect(&self, candidates: &[Key]) {
+        let namespaces =
+            candidates.chunk_by(|one, other| one.namespace() == other.namespace()).count();
+        *self.attempts_left.lock() = candidates.len();
         let kinds = api::POD_SPEC_HOLDERS.into_iter().chain([api::ACCOUNTS]);
         *self.wide.lock() = kinds.filter(|_| namespaces > MOST_NAMESPACED_LISTS).collect();
     }
@@ -105,9 +119,15 @@ impl Readings {
         let ([pods, workloads @ ..], client) = (api::POD_SPEC_HOLDERS, &context.client);
         let others = workloads.into_iter().chain([api::ACCOUNTS]);
         let mut readings =
-            try_join_all(others.map(|kind| self.of_kind(client, kind, namespace))).await?;
-        // Last, so that no slow list of another kind ages the evidence that matters most.
-        readings.push(self.of_kind(client, pods, namespace).await?);
+            try_join_all(others.map(|kind| self.of_kind(client, kind, namespace, None))).await?;
+        // Last, so that no slow list of another kind ages the evidence that matters most, and a Pod
+        // that has outlived its workload is seen.
+        let after = readings.iter().filter_map(|reading| reading.ended).max();
+        // They follow each new reading of another kind, so they are listed widely only if all are.
+        if self.wide.lock().len() <= api::POD_SPEC_HOLDERS.len() {
+            self.wide.lock().retain(|kind| *kind != pods);
+        }
+        readings.push(self.of_kind(client, pods, namespace, after).await?);
         Ok(Usage(readings))
     }
 
@@ -116,7 +136,11 @@ impl Readings {
         client: &Client,
         kind: Kind,
         namespace: &str,
+        after: Option<Instant>,
     ) -> Result<Arc<Reading>, Error> {
+        let share = |namespace: &str| {
+            self.share((kind.plural, namespace.into(), client.link().epoch(), after))
+        };
         if self.wide.lock().contains(&kind) {
             let read = async || {
                 let (started, reading) = (
@@ -125,7 +149,7 @@ impl Readings {
                 );
                 (started, reading.unwrap_or(Err(Error::TooLarge)))
             };
-            match self.share(client, kind, "").get_or_init(read).await {
+            match share("").get_or_init(read).await {
                 (_, Ok(reading)) => return Ok(reading.clone()),
                 (_, Err(_)) => self.wide.lock().retain(|wide| *wide != kind),
             }
@@ -134,17 +158,17 @@ impl Readings {
             let reading = Reading::take(client, kind, namespace).await;
             (Instant::now(), reading)
         };
-        self.share(client, kind, namespace).get_or_init(read).await.1.clone()
+        share(namespace).get_or_init(read).await.1.clone()
     }
 
-    fn share(&self, client: &Client, kind: Kind, namespace: &str) -> Arc<Shared> {
+    fn share(&self, list: List) -> Arc<Shared> {
         let is_fresh =
             |shared: &Shared| shared.get().is_none_or(|(taken, _)| taken.elapsed() < SHELF_LIFE);
         let mut all = self.shared.lock();
         if self.pruning.allows() {
             all.retain(|_, shared| is_fresh(shared));
         }
-        let shared = all.entry((kind.plural, namespace.into(), client.link().epoch())).or_default();
+        let shared = all.entry(list).or_default();
         if !is_fresh(shared) {
             *shared = Arc::default();
         }
