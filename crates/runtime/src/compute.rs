@@ -11,8 +11,9 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
+    runtime::{Builder, Runtime},
     sync::Semaphore,
-    task::{spawn_blocking, yield_now},
+    task::yield_now,
 };
 
 const SLICE: Duration = Duration::from_millis(1);
@@ -24,9 +25,20 @@ const BURST: Duration = Duration::from_millis(10);
 static SPENT: tokio::sync::Mutex<Duration> = tokio::sync::Mutex::const_new(Duration::ZERO);
 /// When the work so far would have ended, had it kept to its share.
 static CAUGHT_UP: LazyLock<Mutex<Instant>> = LazyLock::new(|| Instant::now().into());
-/// Two for each core, so that none idles while a result is handed back.
-static THREADS: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new(2 * available_parallelism().map_or(1, usize::from)));
+static POOL: LazyLock<Pool> = LazyLock::new(|| {
+    let cores = available_parallelism().map_or(1, usize::from);
+    let threads = Builder::new_current_thread().max_blocking_threads(cores).build();
+    let threads = threads.expect("a runtime with no drivers opens nothing");
+    Pool { threads, places: Semaphore::new(4 * cores) }
+});
+
+/// One thread for each core. tokio's shared pool would start one for each piece of work.
+struct Pool {
+    threads: Runtime,
+    /// A few for each thread, so that none idles while a result is handed back. Work that still
+    /// waits for one can be cancelled.
+    places: Semaphore,
+}
 
 /// Work that `is_slow` would outlast a slice, so it always goes to another thread.
 pub async fn compute<T: Send + 'static>(
@@ -52,10 +64,9 @@ pub async fn compute<T: Send + 'static>(
             return result;
         }
     }
-    let _thread = THREADS.acquire().await;
-    match spawn_blocking(timed).await {
+    let _place = POOL.places.acquire().await;
+    match POOL.threads.spawn_blocking(timed).await {
         Ok((result, _)) => result,
-        Err(cancelled) if cancelled.is_cancelled() => std::future::pending().await,
         Err(panicked) => std::panic::resume_unwind(panicked.into_panic()),
     }
 }
