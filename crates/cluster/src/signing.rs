@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc};
 
 use sa_external_signer::SignerClient;
-use sa_jwt::{LegacyClaims, SigningKey, Token};
+use sa_jwt::{KeyId, LegacyClaims, SigningKey, Token};
 use sa_policy::health::Signature;
 use sa_runtime::{Client, Error};
 use tokio::sync::watch;
@@ -20,7 +20,7 @@ pub enum KeySource {
 #[derive(Clone)]
 pub enum KeyHandle {
     File(Arc<SigningKey>),
-    External(Arc<SignerClient>, Arc<str>),
+    External(Arc<SignerClient>, KeyId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,14 +5,13 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::Api;
 use parking_lot::Mutex;
-use sa_jwt::{Fingerprint, Jws, KeySet, PublicKey};
+use sa_jwt::{KeyId, Fingerprint, Jws, KeySet, PublicKey};
 use sa_policy::health::Signature;
 use sa_runtime::{Client, Error};
 
@@ -32,7 +31,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 pub struct Signed {
     pub fingerprint: Fingerprint,
-    pub key_id: Option<Arc<str>>,
+    pub key_id: Option<KeyId>,
     /// Whether a published key verified it, if that was tried.
     verified: Option<bool>,
 }
@@ -43,7 +42,7 @@ pub struct Verifier(Mutex<State>);
 #[derive(Default)]
 struct State {
     published: KeySet,
-    keys: HashMap<Arc<str>, Signature>,
+    keys: HashMap<KeyId, Signature>,
     tokens: HashMap<Fingerprint, Signature>,
     /// When a review was last refused, and for how long not to ask again.
     refused: Option<(Instant, Duration)>,

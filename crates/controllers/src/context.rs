@@ -1,28 +1,17 @@
 //! What the reconcilers share.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-use sa_cluster::{
-    AccountFacts, NamespaceFacts, RootCaFacts, Secret, SecretFacts, TrackingFacts, Verifier, api,
-};
-use sa_policy::{CaDigest, Reason, Uid};
-use sa_runtime::{
-    AnyCache, Authority, Cache, Change, Client, Epoch, Error, Facts, Key, Object, ReadAhead,
-    RetryBudget, Throttle,
-};
+use sa_cluster::{Secret, api};
+use sa_policy::{CaDigest, Reason};
+use sa_runtime::{Authority, Client, Epoch, Error, Key, Object, ReadAhead, RetryBudget};
 
 use crate::{
-    Activity, Settings, TrackedSecret,
+    Activity, Caches, Settings, TrackedSecret,
     ca_gate::CaGate,
     keyring::Keyring,
-    writer::{Outcome, Subject, Writer},
+    writer::{Subject, Writer},
 };
-
-/// Checking signatures only feeds reports, so it may not slow a start or a backlog. A token beyond
-/// this budget is judged by the key that it names.
-const VERIFIED_AT_ONCE: u32 = 1000;
-const VERIFIED_PER_SECOND: u32 = 100;
 
 pub(crate) struct Context {
     pub settings: Settings,
@@ -50,31 +39,6 @@ impl Context {
         Ok(stored.map(|stored| (self.caches.secrets.read(&stored), stored)))
     }
 
-    /// Has `change` decide on the whole Secret and write it: first on the copy that is `at_hand`, and on
-    /// a live read if there is none or it proves stale. A Secret that is gone needs no change.
-    pub async fn change_secret(
-        &self,
-        cached: &Object<TrackedSecret>,
-        at_hand: &ReadAhead<TrackedSecret>,
-        change: impl AsyncFn(&Object<TrackedSecret>, Secret) -> Result<Outcome, Error>,
-    ) -> Result<(), Error> {
-        if let Some(stored) = at_hand.take(cached).or_else(|| cached.facts.body())
-            && change(cached, stored).await? != Outcome::Stale
-        {
-            return Ok(());
-        }
-        let live = self.read_secret(&cached.key).await?;
-        let Some((mut live, stored)) = live.filter(|(live, _)| live.uid == cached.uid) else {
-            return Ok(());
-        };
-        live.facts.inherit(&cached.facts);
-        change(&live, stored).await?.or_retry()?;
-        if live.is_outdated() {
-            cached.mark_outdated();
-        }
-        Ok(())
-    }
-
     pub fn read_secrets_ahead(&self) -> Arc<ReadAhead<TrackedSecret>> {
         ReadAhead::new(&self.caches.secrets, &self.client)
     }
@@ -87,91 +51,5 @@ impl Context {
     /// Fails if there has been a break since `epoch`, in which a decision's evidence was gathered.
     pub fn still_in(&self, epoch: Epoch) -> Result<(), Error> {
         (self.client.link().epoch() == epoch).then_some(()).ok_or(Error::Interrupted)
-    }
-}
-
-/// Each is filled only if a controller subscribes to it.
-pub(crate) struct Caches {
-    pub namespaces: Arc<Cache<NamespaceFacts>>,
-    pub accounts: Arc<Cache<AccountFacts>>,
-    pub secrets: Arc<Cache<TrackedSecret>>,
-    pub root_cas: Arc<Cache<RootCaFacts>>,
-    pub tracking: Arc<Cache<TrackingFacts>>,
-    pub verifier: Arc<Verifier>,
-    /// Pairs of account and Secret.
-    by_account: Arc<Mutex<BTreeSet<(Key, Key)>>>,
-}
-
-impl Caches {
-    pub fn new() -> Self {
-        let verifier = Arc::<Verifier>::default();
-        let keys = verifier.clone();
-        let budget = Throttle::new(Duration::from_secs(1) / VERIFIED_PER_SECOND, VERIFIED_AT_ONCE);
-        let read_secret = move |stored: &Secret| {
-            TrackedSecret::new(stored, SecretFacts::with(stored, &keys, budget.allows()))
-        };
-        let tracking = api::CONFIG_MAPS.only(&api::tracking_key());
-        Self {
-            verifier,
-            by_account: Arc::default(),
-            namespaces: Cache::new("namespaces", api::NAMESPACES.all(), Facts::of),
-            accounts: Cache::new("serviceaccounts", api::ACCOUNTS.all(), AccountFacts::in_brief),
-            secrets: Cache::new("token-secrets", api::token_secrets(), read_secret),
-            root_cas: Cache::new("root-ca-configmaps", api::root_cas(), Facts::of),
-            tracking: Cache::new("tracking-configmap", tracking, Facts::of),
-        }
-    }
-
-    pub fn in_use(&self) -> Vec<Arc<dyn AnyCache>> {
-        let Self { namespaces, accounts, secrets, root_cas, tracking, .. } = self;
-        let all: [Arc<dyn AnyCache>; _] = [
-            namespaces.clone(),
-            accounts.clone(),
-            secrets.clone(),
-            root_cas.clone(),
-            tracking.clone(),
-        ];
-        all.into_iter().filter(|cache| cache.has_subscribers()).collect()
-    }
-
-    /// Keeps `secrets_naming` current, if Secrets are cached at all.
-    pub fn index_secrets(&self) {
-        if !self.secrets.has_subscribers() {
-            return;
-        }
-        let by_account = self.by_account.clone();
-        let entry = |it: &Object<TrackedSecret>| Some((it.facts.account.clone()?, it.key.clone()));
-        self.secrets.subscribe(move |change| {
-            let (before, after) = match *change {
-                Change::Stored { before, after, .. } => (before.and_then(entry), entry(after)),
-                Change::Removed { before, .. } => (entry(before), None),
-                Change::Relisted => return,
-            };
-            if before != after {
-                let mut by_account = by_account.lock();
-                before.map(|entry| by_account.remove(&entry));
-                by_account.extend(after);
-            }
-        });
-    }
-
-    pub fn secrets_naming(&self, account: &Key) -> Vec<Key> {
-        let by_account = self.by_account.lock();
-        let from = by_account.range((account.clone(), Key::new("", ""))..);
-        from.take_while(|(named, _)| named == account).map(|(_, secret)| secret.clone()).collect()
-    }
-
-    pub fn namespace_of(&self, key: &Key) -> Option<sa_policy::namespace::Namespace> {
-        self.namespaces.get(&Key::new("", key.namespace())).map(|namespace| namespace.facts.0)
-    }
-
-    /// The UID of the key's namespace, or nothing.
-    pub fn namespace_uid(&self, key: &Key) -> Uid {
-        let namespace = self.namespaces.get(&Key::new("", key.namespace()));
-        namespace.map(|namespace| namespace.uid.clone()).unwrap_or_default()
-    }
-
-    pub fn account_of(&self, secret: &SecretFacts) -> Option<Arc<Object<AccountFacts>>> {
-        self.accounts.get(secret.account.as_ref()?)
     }
 }

@@ -103,22 +103,35 @@ pub(crate) struct History {
     pub finding: Option<Reason>,
     /// The cleaner's last look found no Pod or template that names it.
     pub unreferenced: bool,
-    /// The last Event about its lifetime, and about its expiry date.
-    pub renewal_notice: Notice,
-    pub expiry_notice: Notice,
-    /// What a dry run has reported for each of those, and need not report at every look.
-    pub rehearsed_renewal: Option<Action>,
-    pub rehearsed_expiry: Option<Action>,
+    pub renewal: Said,
+    pub expiry: Said,
 }
 
-/// Remembers an Event by its hash, so that it is sent once.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Notice(u32);
+/// What a controller that looks at a Secret again and again has said of it, and need not repeat.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Said {
+    /// The hash of the last Event, or 0.
+    notice: u32,
+    /// What a dry run would have done.
+    pub rehearsed: Option<Action>,
+}
 
-impl Notice {
-    pub fn of(event: &Option<(Reason, String)>) -> Self {
-        Self(event.as_ref().map_or(0, |event| sa_runtime::hash(event) as u32 | 1))
+pub(crate) type Notice = Option<(Reason, String)>;
+
+impl Said {
+    pub fn is_news(&self, notice: &Notice) -> bool {
+        self.notice != digest(notice)
     }
+
+    /// Remembers the notice, and returns it if it is news.
+    pub fn note(&mut self, notice: Notice) -> Notice {
+        let earlier = std::mem::replace(&mut self.notice, digest(&notice));
+        notice.filter(|_| self.notice != earlier)
+    }
+}
+
+fn digest(notice: &Notice) -> u32 {
+    notice.as_ref().map_or(0, |notice| sa_runtime::hash(notice) as u32 | 1)
 }
 
 #[derive(Clone)]
@@ -156,7 +169,7 @@ mod tests {
             secret.set("token", token);
             assert_eq!(TrackedSecret::of(&secret).body().is_some(), token.is_empty());
         }
-        // With an `Arc`'s counts, one more byte would cost 64 in the allocator.
-        assert!(size_of::<sa_runtime::Object<TrackedSecret>>() <= 240);
+        // With an `Arc`'s counts, one more byte would cost 32 in the allocator.
+        assert!(size_of::<sa_runtime::Object<TrackedSecret>>() <= 208);
     }
 }

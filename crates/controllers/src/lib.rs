@@ -3,7 +3,9 @@
 //! Caches hold facts, reconcilers ask the policy for a verdict, and the writer carries it out. Every
 //! process fills its caches; the reconcilers run only while it has the authority to write.
 
+mod attempt;
 mod ca_gate;
+mod caches;
 mod context;
 mod descriptor;
 mod history;
@@ -19,7 +21,8 @@ mod writer;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use context::{Caches, Context};
+use caches::Caches;
+use context::Context;
 pub use descriptor::{Descriptor, Selection};
 use history::TrackedSecret;
 pub use keyring::SigningState;

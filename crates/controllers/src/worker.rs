@@ -192,12 +192,12 @@ impl<R: Reconciler> AnyWorker for Worker<R> {
             let enqueue = |key: Key| self.queue.add(key.clone(), Lane::Backlog, self.size(&key));
             let read_ahead = OptionFuture::from(self.read_ahead().map(|it| it.run(&enqueue)));
             tokio::select! {
-                            // The queue takes no key until it runs.
-                            biased;
-                            never = self.queue.run(|| self.resync(), |key| self.work_on(key)) => never,
-                            never = tick => never,
-            Some(never) = read_ahead => never,
-                        }
+                // The queue takes no key until it runs.
+                biased;
+                never = self.queue.run(|| self.resync(), |key| self.work_on(key)) => never,
+                never = tick => never,
+                Some(never) = read_ahead => never,
+            }
         };
         work.boxed_local()
     }

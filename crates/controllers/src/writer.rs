@@ -23,7 +23,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Resource,
-    api::{DeleteParams, PostParams, Preconditions},
+    api::PostParams,
 };
 use sa_cluster::{CaOwnership, api};
 use sa_policy::{Reason, Uid};
@@ -114,14 +114,14 @@ impl Writer {
         };
         self.note_write(action, Subject::new(kind, read), &read.uid, rival);
         let version = stored.metadata().version();
-        if *version == *read.version {
+        if version == read.version {
             return Err(Error::Other(
                 "the update changed nothing; is an admission webhook undoing it?".into(),
             ));
         }
         read.mark_outdated();
         action.record(key);
-        Ok(Outcome::Done(version.parse().ok()))
+        Ok(Outcome::Done(version.number()))
     }
 
     pub async fn delete_token<F>(
@@ -131,11 +131,8 @@ impl Writer {
     ) -> Result<Outcome, Error> {
         let (key, action) = (&secret.key, Action::DeleteToken(reason));
         let Some(client) = self.client_for(action, key) else { return Ok(Outcome::Done(None)) };
-        let (uid, resource_version) =
-            (Some(secret.uid.to_string()), Some((*secret.version).into()));
-        let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
         let api = client.api::<MetaOnly>(api::SECRETS, key.namespace());
-        match self.send(api.delete(key.name(), &params)).await {
+        match self.send(api.delete(key.name(), &secret.delete_params())).await {
             Err(error) if is_stale(&error, api::SECRETS, key) => return Ok(Outcome::Stale),
             Err(error) if error.is_unanswered() => {
                 let (namespace, name) = (key.namespace(), key.name());

@@ -2,7 +2,6 @@
 
 use std::{
     sync::{
-        Arc,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -12,7 +11,7 @@ use http::{Uri, uri::PathAndQuery};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
-use sa_jwt::{Jws, KeySet, PublicKey, Token};
+use sa_jwt::{KeyId, Jws, KeySet, PublicKey, Token};
 use tokio::{sync::Mutex, time::timeout};
 use tonic::{Code, Status, body::Body, client::Grpc};
 use tonic_prost::ProstCodec;
@@ -48,7 +47,7 @@ impl SignerClient {
     }
 
     /// The token, and the id of the key that verifies it. Keys hidden from discovery count.
-    pub async fn issue(&self, payload: &str) -> Result<(Token, Arc<str>), SignerError> {
+    pub async fn issue(&self, payload: &str) -> Result<(Token, KeyId), SignerError> {
         let reply: SignResponse = self.call("Sign", SignRequest { claims: payload.into() }).await?;
         let token = Token::from_segments(&reply.header, payload, &reply.signature);
         let jws = Jws::parse(token.expose())

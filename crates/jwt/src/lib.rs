@@ -15,5 +15,5 @@ pub use jwks::KeySet;
 pub use jws::{Bound, BoundClaims, Claims, Fingerprint, Jws, LONGEST_NAME, Payload, fingerprint};
 pub use key_file::KeyFile;
 pub use legacy::{LegacyClaims, Token};
-pub use public_key::PublicKey;
+pub use public_key::{KeyId, PublicKey};
 pub use signing_key::{KeyError, SigningKey};

@@ -1,7 +1,6 @@
 //! A key that verifies tokens.
 
-use std::sync::Arc;
-
+use arcstr::ArcStr;
 use aws_lc_rs::{
     digest,
     encoding::AsDer,
@@ -15,6 +14,9 @@ use x509_cert::{
 
 use crate::{Jws, KeyError, KeyFile, blocks};
 
+/// One pointer, since the cache keeps it for each token.
+pub type KeyId = ArcStr;
+
 static ALGORITHMS: [(&str, &dyn VerificationAlgorithm); 4] = [
     ("ES256", &signature::ECDSA_P256_SHA256_FIXED),
     ("ES384", &signature::ECDSA_P384_SHA384_FIXED),
@@ -25,7 +27,7 @@ static ALGORITHMS: [(&str, &dyn VerificationAlgorithm); 4] = [
 
 #[derive(Clone, Debug)]
 pub struct PublicKey {
-    id: Arc<str>,
+    id: KeyId,
     algorithm: &'static str,
     parsed: ParsedPublicKey,
     der: Vec<u8>,
@@ -74,7 +76,7 @@ impl PublicKey {
     }
 
     /// The `kid`. Kubernetes makes it from a hash of the public key, so it is no secret.
-    pub fn id(&self) -> &Arc<str> {
+    pub fn id(&self) -> &KeyId {
         &self.id
     }
 

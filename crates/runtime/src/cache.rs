@@ -165,7 +165,7 @@ impl<F: Facts> Cache<F> {
                     object.unconfirmed.load(Relaxed).then(|| object.key.clone())
                 };
                 let vanished: Vec<_> = self.entries.lock().iter().filter_map(unconfirmed).collect();
-                vanished.iter().for_each(|key| self.remove(key, "", Seen::Listed));
+                vanished.iter().for_each(|key| self.remove(key, None, Seen::Listed));
                 self.pending.send_replace(None);
                 self.tell(&Change::Relisted);
             }
@@ -173,9 +173,9 @@ impl<F: Facts> Cache<F> {
             Event::Delete(source) => {
                 let (meta, key) = (source.metadata(), source.metadata().key());
                 // A deletion is proof only about the very object that it names.
-                let is_same = self.get(&key).is_some_and(|cached| cached.uid == meta.uid().into());
+                let is_same = self.get(&key).is_some_and(|cached| cached.is(&source));
                 let seen = if is_same { Seen::Watched } else { Seen::Listed };
-                self.remove(&key, meta.version(), seen);
+                self.remove(&key, meta.version().number(), seen);
             }
         }
     }
@@ -186,7 +186,7 @@ impl<F: Facts> Cache<F> {
         object.size = serde_json::to_vec(source).map_or(0, |json| json.len() as u32);
         let mut before = self.get(&object.key);
         if before.take_if(|before| before.uid != object.uid).is_some() {
-            self.remove(&object.key, &object.version, Seen::Listed);
+            self.remove(&object.key, object.version.number(), Seen::Listed);
         }
         if let Some(before) = &before {
             object.key = before.key.clone();
@@ -197,9 +197,9 @@ impl<F: Facts> Cache<F> {
         self.tell(&Change::Stored { before: before.as_deref(), after: &after, seen });
     }
 
-    fn remove(&self, key: &Key, version: &str, seen: Seen) {
+    fn remove(&self, key: &Key, version: Option<u64>, seen: Seen) {
         let Some(removed) = self.entries.lock().take(key) else { return };
-        self.tell(&Change::Removed { before: &removed.0, version: version.parse().ok(), seen });
+        self.tell(&Change::Removed { before: &removed.0, version, seen });
     }
 
     fn tell(&self, change: &Change<'_, F>) {

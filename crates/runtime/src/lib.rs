@@ -22,6 +22,7 @@ mod resource;
 pub mod server;
 pub mod slim;
 mod throttle;
+mod version;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
@@ -39,6 +40,7 @@ pub use queue::{Lane, Next, Queue, RetryBudget};
 pub use resource::{Collection, Key, Kind};
 pub use slim::{Meta, MetaOnly, Slim, Unknown};
 pub use throttle::Throttle;
+pub use version::Version;
 
 pub fn hostname() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use kube::api::{DeleteParams, Preconditions};
 use sa_uid::Uid;
 use serde::Serialize;
 
-use crate::{Key, Slim};
+use crate::{Key, Slim, Version};
 
 pub trait Facts: Sized + Send + Sync + 'static {
     type Source: Slim + Serialize;
@@ -20,7 +21,7 @@ pub trait Facts: Sized + Send + Sync + 'static {
 pub struct Object<F> {
     pub key: Key,
     pub uid: Uid,
-    pub version: Box<str>,
+    pub version: Version,
     pub facts: F,
     /// Of the whole object, in bytes. Only a cache sets it.
     pub size: u32,
@@ -38,7 +39,7 @@ impl<F: Facts> Object<F> {
 impl<F> Object<F> {
     pub fn new(source: &impl Slim, facts: F) -> Self {
         let meta = source.metadata();
-        let (key, uid, version) = (meta.key(), meta.uid().into(), meta.version().into());
+        let (key, uid, version) = (meta.key(), meta.uid().into(), meta.version());
         Self {
             key,
             uid,
@@ -48,6 +49,17 @@ impl<F> Object<F> {
             outdated: false.into(),
             unconfirmed: false.into(),
         }
+    }
+
+    /// Whether `whole` is this object, in any version.
+    pub fn is(&self, whole: &impl Slim) -> bool {
+        self.uid == whole.metadata().uid().into()
+    }
+
+    /// For a deletion of this very version, and no other.
+    pub fn delete_params(&self) -> DeleteParams {
+        let (uid, resource_version) = (Some(self.uid.to_string()), Some(self.version.to_string()));
+        DeleteParams::default().preconditions(Preconditions { uid, resource_version })
     }
 
     /// Notes that a later version exists. The watch will deliver it, so this one needs no more work.

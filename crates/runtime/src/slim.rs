@@ -15,7 +15,7 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 
-use crate::{Key, Kind};
+use crate::{Key, Kind, Version};
 
 pub type Unknown = serde_json::Map<String, serde_json::Value>;
 
@@ -96,8 +96,8 @@ impl Meta {
         text(&self.known.uid)
     }
 
-    pub fn version(&self) -> &str {
-        text(&self.known.resource_version)
+    pub fn version(&self) -> Version {
+        text(&self.known.resource_version).into()
     }
 
     pub fn created(&self) -> Option<DateTime<Utc>> {

@@ -185,7 +185,7 @@ impl Cleaner {
             return Ok(());
         }
         let change = async |secret: &Secret, stored| self.change(secret, stored, epoch).await;
-        self.context.change_secret(&cached, &self.ahead, change).await
+        self.context.change_secret(&cached, &self.ahead, change).await.map(drop)
     }
 
     async fn change(

@@ -76,8 +76,7 @@ impl Reconciler for Expiry {
 
     fn is_due(&self, key: &Key) -> bool {
         self.context.caches.secrets.get(key).map_or(*key == timer_key(), |secret| {
-            let has_news =
-                Notice::of(&self.warning(&secret)) != secret.facts.history.get().expiry_notice;
+            let has_news = secret.facts.history.get().expiry.is_news(&self.warning(&secret));
             has_news || self.action(&secret).is_some()
         })
     }
@@ -101,9 +100,8 @@ impl Reconciler for Expiry {
         }
         let Some(cached) = context.caches.secrets.get(&key) else { return Ok(Next::Done) };
         let warning = worker.warning(&cached);
-        let notice = Notice::of(&warning);
-        let told = std::mem::replace(&mut cached.facts.history.lock().expiry_notice, notice);
-        if let Some((reason, note)) = warning.filter(|_| notice != told) {
+        let news = cached.facts.history.lock().expiry.note(warning);
+        if let Some((reason, note)) = news {
             context.report(&cached, Activity::Inspect, reason, note);
         }
         let Some(action) = worker.action(&cached) else { return Ok(Next::Done) };
@@ -111,7 +109,7 @@ impl Reconciler for Expiry {
             return Ok(Next::After(pause));
         }
         let change = async |secret: &Secret, stored| worker.change(secret, stored).await;
-        context.change_secret(&cached, &worker.ahead, change).await.map(|()| Next::Done)
+        context.change_secret(&cached, &worker.ahead, change).await
     }
 }
 
@@ -141,7 +139,7 @@ impl Expiry {
             Verdict::Revive => Some(Action::ReviveToken),
             Verdict::Leave | Verdict::ExpireAt(_) => None,
         };
-        action.filter(|_| action != secret.facts.history.get().rehearsed_expiry)
+        action.filter(|_| action != secret.facts.history.get().expiry.rehearsed)
     }
 
     /// Until the moment, if that may come before the timer's next round.
@@ -152,7 +150,7 @@ impl Expiry {
     }
 
     /// It changes with each day of the notice, and so is sent daily.
-    fn warning(&self, secret: &Secret) -> Option<(Reason, String)> {
+    fn warning(&self, secret: &Secret) -> Notice {
         let facts = &secret.facts.secret;
         if facts.terms().expires == Setting::Unusable {
             return Some((Reason::BadExpiry, BAD_EXPIRY.into()));
@@ -176,7 +174,7 @@ impl Expiry {
             stored.enable();
         }
         if self.context.settings.dry_run {
-            secret.facts.history.lock().rehearsed_expiry = Some(action);
+            secret.facts.history.lock().expiry.rehearsed = Some(action);
         }
         let outcome = self.context.writer.replace(action, api::SECRETS, secret, &stored).await?;
         if action == Action::ExpireToken && outcome != Outcome::Stale {

@@ -88,8 +88,7 @@ impl Reconciler for Renewal {
         let Some(secret) = self.context.caches.secrets.get(key) else {
             return *key == sampling_key();
         };
-        let has_news =
-            Notice::of(&self.complaint(&secret)) != secret.facts.history.get().renewal_notice;
+        let has_news = secret.facts.history.get().renewal.is_news(&self.complaint(&secret));
         has_news || self.action(&secret, self.cohorts.doubts(&secret)).is_some()
     }
 
@@ -125,13 +124,11 @@ impl Reconciler for Renewal {
                 return Ok(Next::After(pause));
             }
             let change = async |secret: &Secret, stored| worker.change(secret, stored).await;
-            outcome =
-                context.change_secret(&cached, &worker.ahead, change).await.map(|()| Next::Done);
+            outcome = context.change_secret(&cached, &worker.ahead, change).await;
             event = outcome.as_ref().err().and_then(failure).or(event);
         }
-        let notice = Notice::of(&event);
-        let told = std::mem::replace(&mut cached.facts.history.lock().renewal_notice, notice);
-        if let Some((reason, note)) = event.filter(|_| notice != told) {
+        let news = cached.facts.history.lock().renewal.note(event);
+        if let Some((reason, note)) = news {
             context.report(&cached, Activity::Fill, reason, note);
         }
         outcome
@@ -159,10 +156,10 @@ impl Renewal {
             Verdict::Release => Some(Action::ReleaseSecret),
             Verdict::Leave | Verdict::RenewAt(_) => None,
         };
-        action.filter(|_| action != secret.facts.history.get().rehearsed_renewal)
+        action.filter(|_| action != secret.facts.history.get().renewal.rehearsed)
     }
 
-    fn complaint(&self, secret: &Secret) -> Option<(Reason, String)> {
+    fn complaint(&self, secret: &Secret) -> Notice {
         let facts = &secret.facts.secret;
         if facts.terms().lifetime == Setting::Unusable {
             Some((Reason::BadLifetime, BAD_LIFETIME.into()))
@@ -188,7 +185,7 @@ impl Renewal {
             Verdict::Leave | Verdict::RenewAt(_) => return Ok(Outcome::Done(None)),
         };
         if self.context.settings.dry_run {
-            secret.facts.history.lock().rehearsed_renewal = Some(action);
+            secret.facts.history.lock().renewal.rehearsed = Some(action);
         }
         writer.replace(action, api::SECRETS, secret, &stored).await
     }
@@ -224,7 +221,7 @@ impl Renewal {
 }
 
 /// For a refusal that will not pass by itself.
-fn failure(error: &Error) -> Option<(Reason, String)> {
+fn failure(error: &Error) -> Notice {
     let note = format!(
         "The token could not be replaced, so the old one stays. If a permission is missing, upgrade the \
          chart or apply deploy/rbac.yaml. {error}"

@@ -14,11 +14,11 @@ use sa_policy::{
     Reason, Time, Uid,
     token::{self, Evidence, Lookup, Update, Verdict},
 };
-use sa_runtime::{AnyCache, AnyReadAhead, Epoch, Error, Facts, Key, Next, Object, ReadAhead};
+use sa_runtime::{AnyCache, AnyReadAhead, Epoch, Error, Key, Next, Object, ReadAhead};
 
 use crate::{
     Action, Activity, AnyWorker, Context, Descriptor, Reconciler, Rule, Setup, SigningState,
-    TrackedSecret, Worker, metrics::WAITING, writer::Outcome,
+    TrackedSecret, Worker, attempt::Step, metrics::WAITING, writer::Outcome,
 };
 
 pub const TOKENS: Descriptor = Descriptor {
@@ -41,13 +41,6 @@ type Account = Object<AccountFacts>;
 pub(crate) struct Tokens {
     context: Arc<Context>,
     ahead: Arc<ReadAhead<TrackedSecret>>,
-}
-
-/// The end of one attempt on one version of a Secret.
-enum Step {
-    Finished(Next),
-    Written,
-    ReadLive,
 }
 
 fn start(setup: &mut Setup) {
@@ -297,28 +290,8 @@ impl Reconciler for Tokens {
         let Some(cached) = secrets.get(&key).filter(|cached| !cached.is_outdated()) else {
             return Ok(Next::Done);
         };
-        let mut step = worker
-            .attempt(&cached, worker.ahead.take(&cached).or_else(|| cached.facts.body()))
-            .await?;
-        if let Step::ReadLive = step {
-            // If it is gone or replaced, the watch will say so.
-            let live = worker.context.read_secret(&key).await?;
-            let Some((mut live, stored)) = live.filter(|(live, _)| live.uid == cached.uid) else {
-                return Ok(Next::Done);
-            };
-            if live.facts.account == cached.facts.account {
-                live.facts.inherit(&cached.facts);
-            }
-            step = worker.attempt(&live, Some(stored)).await?;
-        }
-        match step {
-            Step::Finished(next) => Ok(next),
-            Step::Written => {
-                cached.mark_outdated();
-                Ok(Next::Done)
-            }
-            Step::ReadLive => Err(Error::Conflict),
-        }
+        let attempt = async |secret: &Secret, stored| worker.attempt(secret, stored).await;
+        worker.context.attempt_on(&cached, &worker.ahead, attempt).await
     }
 }
 

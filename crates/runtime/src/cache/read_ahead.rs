@@ -77,8 +77,7 @@ impl<F: Facts> ReadAhead<F> {
     /// The whole of this very version, if it is at hand.
     pub fn take(&self, cached: &Object<F>) -> Option<F::Source> {
         let (whole, epoch) = self.remove(&cached.key)?;
-        let is_same = cached.uid == whole.metadata().uid().into()
-            && *cached.version == *whole.metadata().version();
+        let is_same = cached.is(&whole) && cached.version == whole.metadata().version();
         (is_same && epoch == self.client.link().epoch()).then_some(whole)
     }
 

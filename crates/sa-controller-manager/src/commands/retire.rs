@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use chrono::{NaiveDate, SubsecRound};
 use clap::{ArgGroup, Args};
-use kube::api::{DeleteParams, Preconditions};
 use sa_audit::scan::{Questions, Row};
 use sa_cluster::{Secret, SecretFacts, api};
 use sa_controllers::EXPIRY;
@@ -120,26 +119,16 @@ impl Retirement<'_> {
             None => return Intent::Spare("cannot tell for how long it has gone unused".into()),
         }
         let intent = if flags.delete { self.deletion(facts) } else { self.disabling(facts) };
-        match (intent, &row.users) {
-            (Intent::Do(_), None) if !self.is_named && !flags.due => {
-                Intent::Refuse("cannot tell whether a Pod uses it; name it to go ahead".into())
-            }
-            (Intent::Do(_), _) if row.is_mounted() && !self.is_named && !flags.due => {
-                Intent::Spare(
-                    "a Pod or workload names it; `convert` it, or name it to go ahead".into(),
-                )
-            }
-            (Intent::Do(_), _)
-                if row.is_held_elsewhere()
-                    && !self.is_named
-                    && flags.on.is_none()
-                    && !flags.due =>
-            {
-                Intent::Spare(
-                    "it has a copy or a caller; give it a date, or name it to go ahead".into(),
-                )
-            }
-            (intent, _) => intent,
+        if !matches!(intent, Intent::Do(_)) || self.is_named || flags.due {
+            intent
+        } else if row.users.is_none() {
+            Intent::Refuse("cannot tell whether a Pod uses it; name it to go ahead".into())
+        } else if row.is_mounted() {
+            Intent::Spare("a Pod or workload names it; `convert` it, or name it to go ahead".into())
+        } else if row.is_held_elsewhere() && flags.on.is_none() {
+            Intent::Spare("it has a copy or a caller; give it a date, or name it to go ahead".into())
+        } else {
+            intent
         }
     }
 
@@ -282,11 +271,8 @@ fn ending(facts: &TokenSecret, end: Time) -> String {
 
 /// An attempt changes the Secret's labels, so only the very version that was judged is deleted.
 async fn delete(client: &Client, row: &Row) -> Result<Option<String>, Error> {
-    let (uid, resource_version) =
-        (Some(row.secret.uid.to_string()), Some((*row.secret.version).into()));
-    let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
     let api = client.api::<MetaOnly>(api::SECRETS, row.key.namespace());
-    match api.delete(row.key.name(), &params).await.map_err(Error::from) {
+    match api.delete(row.key.name(), &row.secret.delete_params()).await.map_err(Error::from) {
         Ok(reply) if reply.as_ref().left().is_some_and(|held| held.metadata.terminating()) => {
             Ok(Some("being deleted; a finalizer holds it".into()))
         }

@@ -58,7 +58,7 @@ impl Tokens {
         let exists = account.is_some_and(|account| account.uid == *uid);
         let mut history = history.lock();
         (history.bound_at, history.born_with) =
-            (created.version.parse().ok(), (!exists).then(|| uid.clone()));
+            (created.version.number(), (!exists).then(|| uid.clone()));
     }
 
     fn witness_change(&self, before: &Secret, after: &Secret, seen: Seen) {
@@ -68,7 +68,7 @@ impl Tokens {
         }
         let mut history = after.facts.history.lock();
         if seen == Seen::Watched && !old.has_token() && old.bound_to.is_none() && new.has_token() {
-            history.bound_at = after.version.parse().ok();
+            history.bound_at = after.version.number();
         }
         if before.facts.account != after.facts.account {
             (history.account_end, history.born_with, history.waiting) = (None, None, None);
