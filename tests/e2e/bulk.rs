@@ -78,3 +78,40 @@ fn a_large_pass_of_the_cleaner_lists_the_cluster_or_else_each_namespace_and_spar
         ((NAMESPACES_USED - 1) * EACH + 1, true)
     );
 }
+
+#[test]
+fn a_large_plan_reads_by_the_page_and_keeps_a_racing_edit_and_a_replaced_secret() {
+    let cluster = Cluster::unaudited();
+    let (namespaces, proxy) = (populate(&cluster), Proxy::start(&cluster));
+    let (first, last) = (&namespaces[0], &namespaces[NAMESPACES_USED - 1]);
+    let held = proxy.on(|call| call.is("update", "secrets"), Fault::Hold);
+    let reads = proxy.on(|call| call.is("get", "secrets"), Fault::None);
+    let kubeconfig = flag("kubeconfig", cluster.admin_kubeconfig_at(proxy.port));
+    let run = std::thread::scope(|scope| {
+        let retire = scope.spawn(|| cluster.cli(&["retire", "-A", "--yes", &kubeconfig]));
+        held.wait_for_hits(1);
+        first.annotate("s00", "edited", "meanwhile");
+        cluster.api.delete(SECRETS, &last.name, "s00");
+        last.secret("s00", "a");
+        drop(held);
+        retire.join().unwrap()
+    });
+    run.exits(1).says("the Secret was deleted meanwhile");
+    let is_disabled = |secret: &Value| label(secret, INVALID_SINCE).is_some();
+    assert_eq!((count(&cluster, is_disabled), reads.hits()), (NAMESPACES_USED * EACH - 1, 2));
+    assert!(!is_disabled(&last.get(SECRETS, "s00")));
+    assert_eq!(first.get(SECRETS, "s00")["metadata"]["annotations"]["edited"], "meanwhile");
+}
+
+#[test]
+fn keys_that_wait_for_a_list_count_in_the_depth_of_their_queue() {
+    let cluster = Cluster::unaudited();
+    let (_namespaces, proxy) = (populate(&cluster), Proxy::start(&cluster));
+    let ca = cluster.new_file(cluster.authority.pem() + &Authority::generate().pem());
+    let held = proxy.on(|call| call.is("update", "secrets"), Fault::Hold);
+    let workers = "--concurrent-serviceaccount-token-syncs=1";
+    let controller = cluster.replica(proxy.port, &[&flag("root-ca-file", ca), workers]);
+    held.wait_for_hits(1);
+    let depth = controller.metric(r#"workqueue_depth{name="serviceaccount_tokens_secret""#);
+    assert_eq!(depth as usize, NAMESPACES_USED * EACH - 1);
+}

@@ -19,7 +19,7 @@ use sa_cluster::{
 };
 use sa_jwt::KeySet;
 use sa_policy::{date::DateLabel, health::Found};
-use sa_runtime::{Client, Error, Facts, Key, Kind, MetaOnly, Object};
+use sa_runtime::{Client, Collection, Error, Facts, Key, Kind, MetaOnly, Object};
 use signatures::Signatures;
 
 use crate::rbac::Rbac;
@@ -31,6 +31,13 @@ pub struct Scope {
     pub selector: Option<String>,
     /// Empty for all.
     pub names: Vec<String>,
+}
+
+impl Scope {
+    /// Its token Secrets, if it has no names.
+    pub fn collection(&self) -> Collection {
+        api::token_secrets().within(&self.namespace).with_labels(self.selector.as_deref())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -160,7 +167,7 @@ pub async fn scan(
 
 impl Scanner<'_> {
     async fn read_secrets(&mut self) -> Result<Signatures, Error> {
-        let Scope { namespace, selector, names } = self.scope;
+        let Scope { namespace, names, .. } = self.scope;
         let (verifier, secrets, progress) = (&self.verifier, &mut self.secrets, self.progress);
         let mut signatures = Signatures::default();
         let mut keep = |stored: Secret| {
@@ -170,8 +177,7 @@ impl Scanner<'_> {
             progress("token Secrets", secrets.len(), None);
         };
         if names.is_empty() {
-            let all = api::token_secrets().within(namespace).with_labels(selector.as_deref());
-            self.client.list(&all, &mut keep).await?;
+            self.client.list(&self.scope.collection(), &mut keep).await?;
         }
         for key in names.iter().map(|name| Key::new(namespace, name)).collect::<BTreeSet<_>>() {
             let stored = self.client.get::<Secret>(api::SECRETS, &key).await?;

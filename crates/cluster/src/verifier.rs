@@ -11,7 +11,7 @@ use std::{
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::Api;
 use parking_lot::Mutex;
-use sa_jwt::{KeyId, Fingerprint, Jws, KeySet, PublicKey};
+use sa_jwt::{Fingerprint, Jws, KeyId, KeySet, PublicKey};
 use sa_policy::health::Signature;
 use sa_runtime::{Client, Error};
 

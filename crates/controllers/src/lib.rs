@@ -20,8 +20,8 @@ mod writer;
 
 use std::time::Duration;
 
-use chrono::TimeDelta;
 use caches::Caches;
+use chrono::TimeDelta;
 use context::Context;
 pub use descriptor::{Descriptor, Selection};
 use history::TrackedSecret;

@@ -93,6 +93,8 @@ impl Setup {
         let (queue, context) =
             (Queue::new(queue, workers, &self.context.retries), self.context.clone());
         let worker = Arc::new(Worker { reconciler, context, queue, watched: Mutex::default() });
+        let measured = worker.clone();
+        worker.queue.count_as_waiting(move || measured.read_ahead().map_or(0, |it| it.deferred()));
         self.workers.push(worker.clone());
         worker
     }

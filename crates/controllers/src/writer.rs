@@ -21,10 +21,7 @@ use k8s_openapi::{
         core::v1::ServiceAccount,
     },
 };
-use kube::{
-    Api, Resource,
-    api::PostParams,
-};
+use kube::{Api, Resource, api::PostParams};
 use sa_cluster::{CaOwnership, api};
 use sa_policy::{Reason, Uid};
 use sa_runtime::{Client, Error, Key, Kind, MetaOnly, Object, Slim};

@@ -1,9 +1,7 @@
 //! Has tokens signed by any conforming signer, and checks each before anyone can store it.
 
 use std::{
-    sync::{
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
 
@@ -11,7 +9,7 @@ use http::{Uri, uri::PathAndQuery};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
-use sa_jwt::{KeyId, Jws, KeySet, PublicKey, Token};
+use sa_jwt::{Jws, KeyId, KeySet, PublicKey, Token};
 use tokio::{sync::Mutex, time::timeout};
 use tonic::{Code, Status, body::Body, client::Grpc};
 use tonic_prost::ProstCodec;

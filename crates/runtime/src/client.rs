@@ -16,6 +16,11 @@ use crate::{
     Authority, Collection, Connection, ConnectionError, Error, Key, Kind, Link, Slim, Throttle,
 };
 
+/// Whether a list of `all` objects costs less than a GET for each of the `wanted`.
+pub fn is_worth_a_list(wanted: usize, all: usize) -> bool {
+    wanted >= 200 && wanted * 8 >= all
+}
+
 #[derive(Default)]
 pub struct ClientOptions {
     /// Replaces the time that the server may take to answer.

@@ -1,8 +1,9 @@
 //! Doing several things at once on one thread.
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join, stream};
+use tokio::sync::mpsc;
 
-use crate::Error;
+use crate::{Client, Collection, Error, Slim};
 
 const AT_ONCE: usize = 16;
 
@@ -17,4 +18,16 @@ pub async fn for_each<T, R, Work: Future<Output = Result<R, Error>>>(
         done(result?);
     }
     Ok(())
+}
+
+/// Runs `work` on each object of a list, several at once. The list stays a page ahead of the work.
+pub async fn for_each_listed<T: Slim>(
+    client: &Client,
+    collection: &Collection,
+    work: impl AsyncFn(T),
+) -> Result<(), Error> {
+    let (sender, mut receiver) = mpsc::channel(AT_ONCE);
+    let list = client.list_slowly(collection, async move |object| drop(sender.send(object).await));
+    let objects = stream::poll_fn(|context| receiver.poll_recv(context));
+    join(list, objects.for_each_concurrent(AT_ONCE, |object| work(object))).await.0
 }

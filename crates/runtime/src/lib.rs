@@ -27,9 +27,9 @@ mod version;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 pub use cache::{AnyCache, AnyReadAhead, Cache, Change, ReadAhead, Seen};
-pub use client::{Client, ClientOptions};
+pub use client::{Client, ClientOptions, is_worth_a_list};
 pub use compute::compute;
-pub use concurrency::for_each;
+pub use concurrency::{for_each, for_each_listed};
 pub use connection::{Connection, ConnectionError, Source};
 pub use error::Error;
 pub use health::Checks;

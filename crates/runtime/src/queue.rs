@@ -98,6 +98,12 @@ impl Queue {
         self.backlog_in_order.store(true, Ordering::Relaxed);
     }
 
+    /// Adds keys that wait outside the queue to the depth that it reports.
+    pub fn count_as_waiting(&self, outside: impl Fn() -> usize + Send + Sync + 'static) {
+        let depth = metrics::DEPTH.with_label_values(&[self.name]);
+        crate::metrics::before_scrape(move || depth.add(outside() as i64));
+    }
+
     pub fn is_running(&self) -> bool {
         self.schedule.lock().is_some()
     }

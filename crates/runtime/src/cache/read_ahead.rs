@@ -18,11 +18,8 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use super::{AnyCache, Cache};
-use crate::{Client, Epoch, Facts, Key, Object, Slim};
+use crate::{Client, Epoch, Facts, Key, Object, Slim, is_worth_a_list};
 
-/// A list is worth it for this many keys, if they are also this part of the collection.
-const FEWEST_KEYS: usize = 200;
-const SMALLEST_PART: usize = 8;
 /// The bytes that are read and not yet worked on.
 const WINDOW: u32 = 512 * 1024;
 /// A list that passes fewer objects in this time is given up.
@@ -51,6 +48,9 @@ pub trait AnyReadAhead: Send + Sync {
 
     /// The key has been worked on, whether or not that took its object.
     fn discard(&self, key: &Key);
+
+    /// How many keys have yet to enter their queue.
+    fn deferred(&self) -> usize;
 
     /// Forgets every key and object.
     fn clear(&self);
@@ -143,6 +143,10 @@ impl<F: Facts> AnyReadAhead for ReadAhead<F> {
         self.remove(key);
     }
 
+    fn deferred(&self) -> usize {
+        self.waiting.lock().len() + self.swept.lock().len()
+    }
+
     fn clear(&self) {
         (*self.waiting.lock(), *self.swept.lock()) = Default::default();
         *self.window.lock() = Window { objects: HashMap::new(), bytes: 0 };
@@ -155,7 +159,7 @@ impl<F: Facts> AnyReadAhead for ReadAhead<F> {
                 self.cache.synced().await;
                 *self.swept.lock() = std::mem::take(&mut *self.waiting.lock());
                 let (due, all) = (self.swept.lock().len(), self.cache.entries.lock().len());
-                if due >= FEWEST_KEYS && due * SMALLEST_PART >= all {
+                if is_worth_a_list(due, all) {
                     self.sweep(enqueue).await;
                 }
                 flush(&self.swept, enqueue);

@@ -11,13 +11,16 @@ use sa_controllers::RENEWAL;
 use sa_policy::{Reason, Setting, Token, duration, expiry, renewal};
 use sa_runtime::{Error, Facts};
 
-use super::plan::{Intent, Plan, PlanFlags, edit};
+use super::plan::{Intent, Plan, PlanFlags};
 use crate::{Outcome, flags::go, output};
 
 const WARNING: [&str; 3] = [
-    "Each permanent token dies within 10 s, and so does every copy of it, in the cluster or outside.",
-    "A Pod's mounted copy takes a minute or two to refresh, and its program must read the file again.",
-    "Where no gap is allowed, create a second Secret with the annotation, move its users over, and retire this one.",
+    "Each permanent token dies within 10 s, and so does every copy of it, in the cluster or \
+     outside.",
+    "A Pod's mounted copy takes a minute or two to refresh, and its program must read the file \
+     again.",
+    "Where no gap is allowed, create a second Secret with the annotation, move its users over, \
+     and retire this one.",
 ];
 
 #[derive(Args)]
@@ -68,8 +71,8 @@ pub async fn run(flags: ConvertFlags) -> Result<Outcome> {
     })?;
     if has_frozen && !flags.undo {
         output::remark(
-            "A Pod that takes the token from a variable or through subPath sees no renewal either, so it \
-             needs a restart within each lifetime. Mount the Secret whole instead.",
+            "A Pod that takes the token from a variable or through subPath sees no renewal \
+             either, so it needs a restart within each lifetime. Mount the Secret whole instead.",
         );
     }
     if flags.undo { undo(flags, plan, is_unattended).await } else { convert(flags, plan).await }
@@ -83,14 +86,26 @@ impl ConvertFlags {
             (_, Token::Renewed(_)) if facts.terms().lifetime == Setting::Is(self.lifetime) => {
                 Intent::Ignore("it renews already".into())
             }
-            _ if facts.is_invalidated() || has_ended => Intent::Spare("it is disabled; `retire --undo` revives it".into()),
-            (Some(Reason::Immutable), _) => Intent::Refuse("the Secret is immutable; replace it with a new one".into()),
-            (Some(Reason::Unverified), _) => Intent::Refuse("cannot tell whether its account exists".into()),
-            (Some(obstacle), _) => Intent::Refuse(format!("a new token would not work ({obstacle})")),
+            _ if facts.is_invalidated() || has_ended => {
+                Intent::Spare("it is disabled; `retire --undo` revives it".into())
+            }
+            (Some(Reason::Immutable), _) => {
+                Intent::Refuse("the Secret is immutable; replace it with a new one".into())
+            }
+            (Some(Reason::Unverified), _) => {
+                Intent::Refuse("cannot tell whether its account exists".into())
+            }
+            (Some(obstacle), _) => {
+                Intent::Refuse(format!("a new token would not work ({obstacle})"))
+            }
             (_, Token::Foreign(_) | Token::OtherKind) => Intent::Refuse(
-                "its token was not issued for this Secret, and a new one may have other rights; create it again without its data".into(),
+                "its token was not issued for this Secret, and a new one may have other rights; \
+                 create it again without its data"
+                    .into(),
             ),
-            (_, Token::Renewed(_)) => Intent::Do(format!("change the lifetime to {lifetime}; a longer one applies from the next renewal")),
+            (_, Token::Renewed(_)) => Intent::Do(format!(
+                "change the lifetime to {lifetime}; a longer one applies from the next renewal"
+            )),
             _ => Intent::Do(format!("convert to {lifetime} tokens{}", restarts(row))),
         }
     }
@@ -124,12 +139,9 @@ async fn convert(flags: ConvertFlags, mut plan: Plan) -> Result<Outcome> {
     }
     if flags.plan.goes_ahead(&mut plan, "Convert")? {
         let lifetime = duration::format(flags.lifetime);
-        plan.each(async |client, row| {
-            edit(client, row, |secret| {
-                secret.metadata.annotate(api::LIFETIME_ANNOTATION, Some(&lifetime));
-                Ok(())
-            })
-            .await
+        plan.edit(&|_, secret| {
+            secret.metadata.annotate(api::LIFETIME_ANNOTATION, Some(&lifetime));
+            Ok(())
         })
         .await;
         plan.verify(flags.timeout, |row| {
@@ -145,41 +157,39 @@ async fn convert(flags: ConvertFlags, mut plan: Plan) -> Result<Outcome> {
         })
         .await;
         // Left in place, the annotation would kill the token whenever a controller next starts.
-        plan.each(async |client, row| {
-            edit(client, row, |secret| {
-                if SecretFacts::of(secret).secret.grant().is_some() {
-                    return Err(Error::Other(
-                        "it renews, but its token could not be verified in time; run `audit`"
-                            .into(),
-                    ));
-                } else if !row.facts().renews() {
-                    secret.metadata.annotate(api::LIFETIME_ANNOTATION, None);
-                }
-                Ok(())
-            })
-            .await
+        plan.edit(&|row, secret| {
+            if SecretFacts::of(secret).secret.grant().is_some() {
+                return Err(Error::Other(
+                    "it renews, but its token could not be verified in time; run `audit`".into(),
+                ));
+            } else if !row.facts().renews() {
+                secret.metadata.annotate(api::LIFETIME_ANNOTATION, None);
+            }
+            Ok(())
         })
         .await;
     }
-    plan.finish("not converted, and left as it was: the controller did not answer; `kubectl events` or its log says why")
+    plan.finish(
+        "not converted, and left as it was: the controller did not answer; `kubectl events` or \
+         its log says why",
+    )
 }
 
 async fn undo(flags: ConvertFlags, mut plan: Plan, is_unattended: bool) -> Result<Outcome> {
     if plan.pending().next().is_some() {
         output::remark(
-            "This may be the very token that the Secret held before, so old copies of it may work again.",
+            "This may be the very token that the Secret held before, so old copies of it may work \
+             again.",
         );
     }
     if flags.plan.goes_ahead(&mut plan, "Stop renewing")? {
-        plan.each(async |client, row| {
-            edit(client, row, |secret| {
-                secret.metadata.annotate(api::LIFETIME_ANNOTATION, None);
-                if is_unattended {
-                    secret.release(client.now().date_naive());
-                }
-                Ok(())
-            })
-            .await
+        let today = plan.client.now().date_naive();
+        plan.edit(&|_, secret| {
+            secret.metadata.annotate(api::LIFETIME_ANNOTATION, None);
+            if is_unattended {
+                secret.release(today);
+            }
+            Ok(())
         })
         .await;
         plan.verify(flags.timeout, |row| {

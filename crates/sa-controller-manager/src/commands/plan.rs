@@ -1,5 +1,7 @@
 //! What the commands that change tokens share: show a plan, ask, write, and verify by a new scan.
 
+pub mod write;
+
 use std::{
     collections::BTreeMap,
     io::{self, IsTerminal},
@@ -9,8 +11,7 @@ use std::{
 use anyhow::{Result, bail};
 use clap::Args;
 use sa_audit::scan::{Questions, Row, Scan, Scope, scan};
-use sa_cluster::{Secret, api};
-use sa_runtime::{Client, Error, Key, for_each};
+use sa_runtime::{Client, Key};
 use tokio::time::{Instant, sleep};
 
 use super::lookup::{self, UsersFlags};
@@ -21,7 +22,6 @@ use crate::{
 };
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
-const ATTEMPTS: usize = 5;
 
 #[derive(Args)]
 pub struct PlanFlags {
@@ -63,6 +63,8 @@ pub struct Plan {
     pub found: Scan,
     /// What became of each of those, once that is known.
     results: BTreeMap<Key, Result<String, String>>,
+    /// How many token Secrets the scope holds.
+    scanned: usize,
     is_complete: bool,
 }
 
@@ -76,7 +78,8 @@ impl PlanFlags {
         output::remark(format!("Looking at {phrase}"));
         let (found, _) = self.users.scan(&client, &scope, questions).await?;
         let is_complete = lookup::report(&found.gaps, &[]);
-        Ok(Plan { client, scope, found, results: BTreeMap::new(), is_complete })
+        let scanned = found.rows.len();
+        Ok(Plan { client, scope, found, results: BTreeMap::new(), scanned, is_complete })
     }
 
     /// Asks, unless a flag has answered. False if there is nothing to carry out.
@@ -129,27 +132,6 @@ impl Plan {
         self.found.rows.iter().filter(|row| !self.results.contains_key(&row.key))
     }
 
-    /// Runs `work` on each pending row. It may give that row its result.
-    pub async fn each(
-        &mut self,
-        work: impl AsyncFn(&Client, &Row) -> Result<Option<String>, Error>,
-    ) {
-        let (progress, total, mut results) =
-            (Progress::start(), self.pending().count(), Vec::new());
-        let run = async |row: &Row| {
-            Ok((row.key.clone(), retrying(async || work(&self.client, row).await).await))
-        };
-        let note = |result| {
-            results.push(result);
-            progress.update("writing", results.len(), Some(total));
-        };
-        let _never_fails = for_each(self.pending(), run, note).await;
-        for (key, result) in results {
-            let result = result.map_err(|error| format!("failed: {error}")).transpose();
-            self.results.extend(result.map(|result| (key, result)));
-        }
-    }
-
     /// Scans until `judge` has a result for every row, or has had no new one for `patience`.
     pub async fn verify(
         &mut self,
@@ -197,35 +179,6 @@ impl Plan {
             self.is_complete && self.found.rows.iter().all(|row| result(row).is_ok()),
         ))
     }
-}
-
-/// Reads the row's Secret, and writes it back as `change` leaves it.
-pub async fn edit(
-    client: &Client,
-    row: &Row,
-    change: impl FnOnce(&mut Secret) -> Result<(), Error>,
-) -> Result<Option<String>, Error> {
-    let stored = client.get::<Secret>(api::SECRETS, &row.key).await?;
-    let mut secret = stored
-        .filter(|stored| row.secret.uid == stored.metadata.uid().into())
-        .ok_or(Error::Other("the Secret was deleted meanwhile".into()))?;
-    change(&mut secret)?;
-    let api = client.api(api::SECRETS, row.key.namespace());
-    api.replace(row.key.name(), &Default::default(), &secret).await?;
-    Ok(None)
-}
-
-/// `attempt` must read before it writes, so that one after a lost reply repeats nothing.
-pub async fn retrying<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
-    for _ in 1..ATTEMPTS {
-        match attempt().await {
-            Err(error) if error.is_transient() || error.code() == Some(409) => {
-                sleep(POLL_INTERVAL).await
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt().await
 }
 
 pub fn confirm(question: &str) -> Result<()> {

@@ -14,7 +14,7 @@ use sa_policy::{
 };
 use sa_runtime::{Client, Error, Facts, MetaOnly};
 
-use super::plan::{Intent, PlanFlags, edit};
+use super::plan::{Intent, PlanFlags};
 use crate::{
     Outcome, Usage,
     flags::{delta, go},
@@ -91,10 +91,7 @@ pub async fn run(flags: RetireFlags) -> Result<Outcome> {
         if flags.delete {
             plan.each(async |client, row| delete(client, row).await).await;
         } else {
-            plan.each(async |client, row| {
-                edit(client, row, |secret| retirement.change(secret)).await
-            })
-            .await;
+            plan.edit(&|_, secret| retirement.change(secret)).await;
             plan.verify(Duration::ZERO, |row| retirement.result(row).map(Ok)).await;
         }
     }
@@ -126,7 +123,9 @@ impl Retirement<'_> {
         } else if row.is_mounted() {
             Intent::Spare("a Pod or workload names it; `convert` it, or name it to go ahead".into())
         } else if row.is_held_elsewhere() && flags.on.is_none() {
-            Intent::Spare("it has a copy or a caller; give it a date, or name it to go ahead".into())
+            Intent::Spare(
+                "it has a copy or a caller; give it a date, or name it to go ahead".into(),
+            )
         } else {
             intent
         }

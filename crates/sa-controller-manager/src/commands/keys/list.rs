@@ -40,8 +40,8 @@ pub struct ListFlags {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Item<'a> {
-    id: &'a str,
+struct Item {
+    id: String,
     algorithm: &'static str,
     backend: Option<&'static str>,
     state: &'static str,
@@ -112,8 +112,8 @@ pub(super) async fn run(flags: ListFlags) -> Result<Outcome> {
         .ok();
     let item = |(entry, state): (&'_ Entry, State)| {
         let id = entry.public.id();
-        json!(Item {
-            id,
+        Item {
+            id: id.to_string(),
             algorithm: entry.public.algorithm(),
             backend: entry.holder.as_ref().map(Holder::name),
             state: state.name(),
@@ -121,7 +121,7 @@ pub(super) async fn run(flags: ListFlags) -> Result<Outcome> {
             signs_until: file.signs_until(entry).map(expiry::format),
             trusted: usage.as_ref().and_then(|usage| usage.trusts(id, state)),
             token_secrets: usage.as_ref().map(|usage| usage.of(id).count()),
-        })
+        }
     };
     let items = Vec::from_iter(file.keys(Utc::now()).into_iter().map(item));
     output::results(|out| match flags.output {
@@ -130,30 +130,30 @@ pub(super) async fn run(flags: ListFlags) -> Result<Outcome> {
             &json!({ "cluster": usage.as_ref().map(|it| &it.host), "items": items }),
         ),
         Format::Text => {
-            let columns =
-                &COLUMNS[..if usage.is_some() { COLUMNS.len() } else { COLUMNS.len() - 2 }];
-            let line = |item: &serde_json::Value| {
-                Vec::from_iter(columns.iter().map(|(_, field, if_null)| match &item[field] {
-                    serde_json::Value::Null => (*if_null).into(),
-                    serde_json::Value::String(text) => text.clone(),
-                    other => other.to_string(),
-                }))
-            };
-            let headers = columns.iter().map(|(header, ..)| (*header).into()).collect();
-            output::table(out, [headers].into_iter().chain(items.iter().map(line)))
+            let shown = if usage.is_some() { HEADERS.len() } else { HEADERS.len() - 2 };
+            let lines =
+                [HEADERS.map(String::from)].into_iter().chain(items.iter().map(Item::cells));
+            output::table(out, lines.map(|cells| cells[..shown].to_vec()))
         }
     })?;
     Ok(Outcome::of(false, usage.is_some() || !flags.connection.names_a_cluster()))
 }
 
-/// A heading, its field, and what stands for null. The last two need a cluster.
-const COLUMNS: [(&str, &str, &str); 8] = [
-    ("ID", "id", ""),
-    ("ALGORITHM", "algorithm", ""),
-    ("BACK-END", "backend", "none"),
-    ("STATE", "state", ""),
-    ("SIGNS-FROM", "signsFrom", "unset"),
-    ("SIGNS-UNTIL", "signsUntil", "unset"),
-    ("TRUSTED", "trusted", "unknown"),
-    ("SECRETS", "tokenSecrets", "unknown"),
-];
+/// The last two need a cluster.
+const HEADERS: [&str; 8] =
+    ["ID", "ALGORITHM", "BACK-END", "STATE", "SIGNS-FROM", "SIGNS-UNTIL", "TRUSTED", "SECRETS"];
+
+impl Item {
+    fn cells(&self) -> [String; HEADERS.len()] {
+        [
+            self.id.clone(),
+            self.algorithm.into(),
+            self.backend.unwrap_or("none").into(),
+            self.state.into(),
+            self.signs_from.clone().unwrap_or("unset".into()),
+            self.signs_until.clone().unwrap_or("unset".into()),
+            self.trusted.map_or("unknown".into(), |trusted| trusted.to_string()),
+            self.token_secrets.map_or("unknown".into(), |count| count.to_string()),
+        ]
+    }
+}

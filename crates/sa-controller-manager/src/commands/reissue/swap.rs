@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{Action, NO_REVOKING, Step};
 use crate::{
-    commands::plan::{POLL_INTERVAL, retrying},
+    commands::plan::{POLL_INTERVAL, write},
     output::{self, Progress},
     service::any_signal,
 };
@@ -183,7 +183,7 @@ impl Swaps<'_> {
             if state == State::Untouched && interrupted.get() {
                 return Ok(false);
             }
-            match retrying(async || attempt(client, swap.step, edit).await).await {
+            match write::retrying(async || attempt(client, swap.step, edit).await).await {
                 Ok(next) => swap.state = next,
                 // A request may have landed all the same, so this Secret has to be visited again.
                 Err(error) if state == State::Untouched && error.is_transient() => {
@@ -204,20 +204,13 @@ impl Swaps<'_> {
 }
 
 async fn attempt(client: &Client, step: &Step, edit: Edit<'_>) -> Result<State, Error> {
-    let key = &step.row.key;
-    let stored = client.get::<Secret>(api::SECRETS, key).await?;
-    let Some(mut secret) =
-        stored.filter(|stored| step.row.secret.uid == stored.metadata.uid().into())
-    else {
-        return Ok(State::Gone);
-    };
+    let Some(mut secret) = write::read(client, &step.row).await? else { return Ok(State::Gone) };
     let state = state_of(step, &secret);
     edit(step, &mut secret);
     if state == state_of(step, &secret) || !matches!(state, State::Untouched | State::Requested) {
         return Ok(state);
     }
-    let api = client.api(api::SECRETS, key.namespace());
-    Ok(state_of(step, &api.replace(key.name(), &Default::default(), &secret).await?))
+    Ok(state_of(step, &write::replace(client, &secret).await?))
 }
 
 fn state_of(step: &Step, secret: &Secret) -> State {
