@@ -92,7 +92,8 @@ impl<'a> Reader<'a> {
         self.coverage.skipped_lines += records.skipped;
         if self.coverage.events == before {
             return Err(io::Error::other(
-                "it holds no audit event; give the API server's JSON log, plain or gzipped, or a JSON export from EKS, GKE or AKS",
+                "it holds no audit event; give the API server's JSON log, plain or gzipped, or a \
+                 JSON export from EKS, GKE or AKS",
             ));
         }
         failure.map_or(Ok(()), Err)

@@ -108,7 +108,8 @@ impl Reader<'_> {
         };
         if let Some(claim) = claims.bindings.unknown() {
             self.gaps.push(format!(
-                "cannot tell whether the token's {claim:?} claim still holds: this version does not know it"
+                "cannot tell whether the token's {claim:?} claim still holds: this version does \
+                 not know it"
             ));
         }
         let unknown = claims.bindings.unknown().map(|_| Found::Unknown);

@@ -65,8 +65,8 @@ impl CaGate {
             };
             if recheck && !is_held {
                 tracing::error!(
-                    "holding back the CA: it does not verify the API server, and the published one \
-                     does; put both in the file, or set --allow-unverified-root-ca"
+                    "holding back the CA: it does not verify the API server, and the published \
+                     one does; put both in the file, or set --allow-unverified-root-ca"
                 );
             }
             held.set(recheck.into());

@@ -57,7 +57,8 @@ impl FromStr for Selection {
             names.find(|name| *name != "*" && !ALL.iter().any(|it| it.is_called(name)))
         {
             return Err(format!(
-                "{name:?} is not one of {}; kube-controller-manager goes on running its other controllers, so leave those out",
+                "{name:?} is not one of {}; kube-controller-manager goes on running its other \
+                 controllers, so leave those out",
                 Self(ALL.into())
             ));
         }

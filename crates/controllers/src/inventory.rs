@@ -180,15 +180,27 @@ fn export(caches: &Caches, now: Time) {
 
 fn note(secret: &Secret, reason: Reason) -> String {
     let cause = match (&secret.facts.secret.token, reason) {
-        (_, Reason::NotRenewed) => return format!("This Secret has a lifetime, but {} is off. Switch it on, or remove the annotation.", RENEWAL.name),
-        (Token::Foreign(claims), _) => {
-            let (identity, named) = (claims.username(), format!("{}/{}", claims.namespace, claims.secret));
+        (_, Reason::NotRenewed) => {
             return format!(
-                "This token was issued for {identity:?} and Secret {named:?}, and carries that identity \
-                 whatever this Secret's annotations say. Create this Secret again without its data."
+                "This Secret has a lifetime, but {} is off. Switch it on, or remove the \
+                 annotation.",
+                RENEWAL.name
             );
         }
-        (Token::OtherKind, _) => return "This token was not issued for a Secret. Create the Secret again without its data.".into(),
+        (Token::Foreign(claims), _) => {
+            let (identity, named) =
+                (claims.username(), format!("{}/{}", claims.namespace, claims.secret));
+            return format!(
+                "This token was issued for {identity:?} and Secret {named:?}, and carries that \
+                 identity whatever this Secret's annotations say. Create this Secret again \
+                 without its data."
+            );
+        }
+        (Token::OtherKind, _) => {
+            return "This token was not issued for a Secret. Create the Secret again without its \
+                    data."
+                .into();
+        }
         (_, Reason::Malformed) => "it is not a ServiceAccount token",
         (_, Reason::KeyUntrusted) => "the API server does not trust the key that signed it",
         (_, Reason::AccountReplaced) => "it was issued to an earlier ServiceAccount of that name",
@@ -196,6 +208,7 @@ fn note(secret: &Secret, reason: Reason) -> String {
     };
     let (namespace, name) = (secret.key.namespace(), secret.key.name());
     format!(
-        "This token does not work: {cause}. Replace it with `sa-controller-manager reissue -n {namespace} {name}`."
+        "This token does not work: {cause}. Replace it with `sa-controller-manager reissue -n \
+         {namespace} {name}`."
     )
 }

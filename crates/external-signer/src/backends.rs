@@ -39,11 +39,10 @@ pub(crate) fn open(reference: &Reference) -> Result<Arc<dyn Backend>, String> {
         #[cfg(not(target_feature = "crt-static"))]
         Reference::Pkcs11(uri) => Ok(Arc::new(pkcs11::Token::new(uri)?)),
         #[cfg(target_feature = "crt-static")]
-        Reference::Pkcs11(_) => {
-            Err("this static binary cannot load a PKCS#11 module; use the one in \
-            the -pkcs11 archive of `make dist`, or one from `cargo install`"
-                .into())
-        }
+        Reference::Pkcs11(_) => Err("this static binary cannot load a PKCS#11 module; use the \
+                                     one in the -pkcs11 archive of `make dist`, or one from \
+                                     `cargo install`"
+            .into()),
     }
 }
 
@@ -71,7 +70,9 @@ pub(crate) async fn sign(
         return Err(late(DEADLINE));
     };
     Some(signed?).filter(|signature| key.verifies_bytes(message, signature)).ok_or(
-        "its signature does not match the public key; the back end now holds another key under that name".into(),
+        "its signature does not match the public key; the back end now holds another key under \
+         that name"
+            .into(),
     )
 }
 
@@ -99,7 +100,11 @@ impl Attributes {
         for part in parts.filter(|part| !part.is_empty()) {
             let (name, value) = part.split_once('=').unwrap_or((part, ""));
             let name = known.iter().find(|known| **known == name).ok_or_else(|| {
-                format!("it may have only the attributes {}; a PIN or a token goes in a file of its own", known.join(", "))
+                format!(
+                    "it may have only the attributes {}; a PIN or a token goes in a file of its \
+                     own",
+                    known.join(", ")
+                )
             })?;
             if part.contains(|c: char| c.is_whitespace() || c.is_control()) {
                 return Err(format!(

@@ -11,8 +11,8 @@ use crate::blocks;
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum CaError {
     #[error(
-        "it holds a private key, which would be published in every namespace; \
-         give a file with certificates only"
+        "it holds a private key, which would be published in every namespace; give a file with \
+         certificates only"
     )]
     PrivateKey,
     #[error("it holds no certificate: {0}")]

@@ -23,8 +23,8 @@ pub enum KeyError {
     #[error("it holds no private key: {0}")]
     NoKey(&'static str),
     #[error(
-        "the key at line {0} is of an unsupported kind or size; \
-         use RSA of 2048 to 8192 bits, or ECDSA on P-256, P-384 or P-521"
+        "the key at line {0} is of an unsupported kind or size; use RSA of 2048 to 8192 bits, or \
+         ECDSA on P-256, P-384 or P-521"
     )]
     Unsupported(usize),
     #[error("the key at line {0} is encrypted; decrypt it with `openssl pkey`")]

@@ -13,11 +13,13 @@ const LONGEST_MESSAGE: usize = 600;
 const CERTIFICATE_FAULTS: [(&str, &str); 4] = [
     (
         "CaUsedAsEndEntity",
-        "it is a CA certificate itself, which this program cannot accept; give the server one that a CA has signed",
+        "it is a CA certificate itself, which this program cannot accept; give the server one \
+         that a CA has signed",
     ),
     (
         "UnknownIssuer",
-        "the CA in use did not sign it; give the CA that did, since the server's own certificate cannot stand in for that",
+        "the CA in use did not sign it; give the CA that did, since the server's own certificate \
+         cannot stand in for that",
     ),
     ("UnsupportedCertVersion", "it is not X.509 v3; give the server one that is"),
     (
@@ -40,7 +42,8 @@ pub enum Error {
     BadCertificate { request: String, cause: String },
     /// Gives the position alone, since a decoder's own message quotes the value that it met.
     #[error(
-        "the reply is not the expected JSON (at column {column}); check any gateway before the API server"
+        "the reply is not the expected JSON (at column {column}); check any gateway before the \
+         API server"
     )]
     Unreadable { column: usize },
     #[error("the reply to a list is not a list")]
@@ -99,7 +102,8 @@ impl Error {
     pub(crate) fn refused(request: &str, mut status: Box<Status>, retry_after: Duration) -> Self {
         status.message = redact(&status.message);
         if status.code == 401 {
-            status.message += "; the API server does not accept these credentials: renew them, or check that they are for this cluster";
+            status.message += "; the API server does not accept these credentials: renew them, or \
+                               check that they are for this cluster";
         }
         Self::Refused { request: request.into(), status, retry_after }
     }

@@ -146,8 +146,8 @@ fn misplaced_credential() -> Option<Usage> {
         text.len() > 100 && SIGNS.iter().any(|sign| text.contains(sign))
     })?;
     Some(Usage(format!(
-        "{place} holds a credential itself; name a file for a key or a kubeconfig, \
-         and give `inspect` its token on standard input"
+        "{place} holds a credential itself; name a file for a key or a kubeconfig, and give \
+         `inspect` its token on standard input"
     )))
 }
 

@@ -181,8 +181,8 @@ impl RunFlags {
 fn controllers_help() -> String {
     let (all, upstream) = (Selection::matching(|_| true), Selection::matching(|it| it.upstream));
     format!(
-        "Controllers to run: '*' for all, 'name' to add one, '-name' to leave one out.\n\n\
-         The names are {all}. To cut over, switch these off in kube-controller-manager: {upstream}."
+        "Controllers to run: '*' for all, 'name' to add one, '-name' to leave one out.\n\nThe \
+         names are {all}. To cut over, switch these off in kube-controller-manager: {upstream}."
     )
 }
 
@@ -204,6 +204,8 @@ pub fn object_name(text: &str) -> Result<String, String> {
     if text.len() <= 253 && text.split('.').all(is_label) {
         Ok(text.to_owned())
     } else {
-        Err("a name has lower-case letters, digits, '-' and '.', and starts and ends with a letter or digit".into())
+        Err("a name has lower-case letters, digits, '-' and '.', and starts and ends with a \
+             letter or digit"
+            .into())
     }
 }

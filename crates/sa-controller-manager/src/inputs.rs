@@ -37,8 +37,9 @@ impl Inputs {
                 Some(Signing::Endpoint(Arc::new(SignerClient::new(endpoint.clone()))))
             }
             (None, None) => bail!(Usage(format!(
-                "the token controller needs --service-account-private-key-file; give it the key that \
-                 kube-controller-manager has, or --service-account-signing-endpoint, or --controllers='*,-{}'",
+                "the token controller needs --service-account-private-key-file; give it the key \
+                 that kube-controller-manager has, or --service-account-signing-endpoint, or \
+                 --controllers='*,-{}'",
                 TOKENS.name
             ))),
         };
@@ -52,7 +53,8 @@ impl Inputs {
         };
         if ca.is_none() && controllers.has(&ROOT_CA) {
             bail!(
-                "there is no CA to publish, since {} names none; give --root-ca-file, or add --controllers='*,-{}'",
+                "there is no CA to publish, since {} names none; give --root-ca-file, or add \
+                 --controllers='*,-{}'",
                 connection.origin(),
                 ROOT_CA.name
             );

@@ -50,7 +50,10 @@ impl ServiceFlags {
 async fn listen(go::BindAddress(addresses): &go::BindAddress) -> Result<Option<TcpListener>> {
     let Some(address) = addresses.last() else { return Ok(None) };
     TcpListener::bind(&addresses[..]).await.map(Some).map_err(|error| {
-        anyhow!("--metrics-bind-address {address}: cannot listen: {error}; choose another address, or 0 for none")
+        anyhow!(
+            "--metrics-bind-address {address}: cannot listen: {error}; choose another address, or \
+             0 for none"
+        )
     })
 }
 

@@ -50,7 +50,10 @@ impl Gaps {
     pub(super) fn note(&mut self, topic: Topic, error: &Error) {
         let (question, permission) = topic.describe();
         self.0.entry(topic).or_insert_with(|| match error.code() {
-            Some(403) => format!("cannot tell {question}: that takes permission to {permission}, which deploy/auditor.yaml grants"),
+            Some(403) => format!(
+                "cannot tell {question}: that takes permission to {permission}, which \
+                 deploy/auditor.yaml grants"
+            ),
             _ => format!("cannot tell {question}: {error}"),
         });
     }

@@ -80,8 +80,8 @@ impl Signatures {
                 "that takes permission to get /openid/v1/jwks or to create tokenreviews, which \
                  deploy/auditor.yaml grants; or give `audit` the keys with --jwks"
             } else {
-                "no published key covers them, and a TokenReview gave no answer; that takes permission \
-                 to create tokenreviews, which deploy/auditor.yaml grants"
+                "no published key covers them, and a TokenReview gave no answer; that takes \
+                 permission to create tokenreviews, which deploy/auditor.yaml grants"
             };
             gaps.0.insert(
                 Topic::Signatures,

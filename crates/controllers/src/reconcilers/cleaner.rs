@@ -43,10 +43,12 @@ pub const CLEANER: Descriptor = Descriptor {
 /// How far ahead the gauge of tokens that are due looks.
 const HORIZON: TimeDelta = TimeDelta::days(30);
 
-const MARKED: &str = "This auto-generated token went unused for the clean-up period, and is now refused. \
-    To keep it, remove the label kubernetes.io/legacy-token-invalid-since and \
-    annotate the Secret with sa-controller-manager/keep=true.";
-const DELETED: &str = "Deleted this auto-generated token: it stayed unused for a clean-up period after being marked invalid.";
+const MARKED: &str = "This auto-generated token went unused for the clean-up period, and is now \
+                      refused. To keep it, remove the label \
+                      kubernetes.io/legacy-token-invalid-since and annotate the Secret with \
+                      sa-controller-manager/keep=true.";
+const DELETED: &str = "Deleted this auto-generated token: it stayed unused for a clean-up period \
+                       after being marked invalid.";
 
 type Secret = Object<TrackedSecret>;
 

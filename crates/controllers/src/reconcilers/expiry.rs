@@ -30,8 +30,8 @@ pub const EXPIRY: Descriptor = Descriptor {
 
 /// The clock may be set meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
-const BAD_EXPIRY: &str = "The annotation sa-controller-manager/expires is no date, so this token will not \
-    expire. Write one such as 2030-01-31 or 2030-01-31T17:00:00Z.";
+const BAD_EXPIRY: &str = "The annotation sa-controller-manager/expires is no date, so this token \
+                          will not expire. Write one such as 2030-01-31 or 2030-01-31T17:00:00Z.";
 const MOVE_IT: &str = "put a later date in the annotation sa-controller-manager/expires";
 
 type Secret = Object<TrackedSecret>;

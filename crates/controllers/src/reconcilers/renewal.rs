@@ -37,10 +37,10 @@ pub const RENEWAL: Descriptor = Descriptor {
     start,
 };
 
-const BAD_LIFETIME: &str = "The annotation sa-controller-manager/lifetime is no duration of at least 10m, \
-    so nothing was changed. Write one such as 24h or 30d.";
-const IMMUTABLE: &str = "This Secret is immutable, so its token cannot be replaced. \
-    Create it again without `immutable`.";
+const BAD_LIFETIME: &str = "The annotation sa-controller-manager/lifetime is no duration of at \
+                            least 10m, so nothing was changed. Write one such as 24h or 30d.";
+const IMMUTABLE: &str = "This Secret is immutable, so its token cannot be replaced. Create it \
+                         again without `immutable`.";
 
 type Secret = Object<TrackedSecret>;
 
@@ -223,8 +223,8 @@ impl Renewal {
 /// For a refusal that will not pass by itself.
 fn failure(error: &Error) -> Notice {
     let note = format!(
-        "The token could not be replaced, so the old one stays. If a permission is missing, upgrade the \
-         chart or apply deploy/rbac.yaml. {error}"
+        "The token could not be replaced, so the old one stays. If a permission is missing, \
+         upgrade the chart or apply deploy/rbac.yaml. {error}"
     );
     matches!(error.code(), Some(400 | 403 | 413 | 422)).then_some((Reason::RenewalFailed, note))
 }

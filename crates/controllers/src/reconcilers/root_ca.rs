@@ -29,11 +29,12 @@ pub const ROOT_CA: Descriptor = Descriptor {
 };
 
 /// Kubernetes' own wording, which clients may compare.
-const DESCRIPTION: &str = "Contains a CA bundle that can be used to verify the kube-apiserver when \
-    using internal endpoints such as the internal service IP or kubernetes.default.svc. No other \
-    usage is guaranteed across distributions of Kubernetes clusters.";
-const IMMUTABLE: &str = "This ConfigMap is immutable and does not hold the cluster's CA. \
-    Delete it, and it will be created again.";
+const DESCRIPTION: &str = "Contains a CA bundle that can be used to verify the kube-apiserver \
+                           when using internal endpoints such as the internal service IP or \
+                           kubernetes.default.svc. No other usage is guaranteed across \
+                           distributions of Kubernetes clusters.";
+const IMMUTABLE: &str = "This ConfigMap is immutable and does not hold the cluster's CA. Delete \
+                         it, and it will be created again.";
 
 struct RootCa {
     context: Arc<Context>,

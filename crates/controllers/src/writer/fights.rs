@@ -117,8 +117,9 @@ impl Fights {
                     "Field manager {rival:?} keeps writing a different CA, so repairs are slowed. \
                      Give both writers the same CA file, or switch one off."
                 ),
-                None => "What sa-controller-manager does to this object keeps being undone, so its \
-                     writes are slowed. Look for an admission webhook or a controller that changes it."
+                None => "What sa-controller-manager does to this object keeps being undone, so \
+                         its writes are slowed. Look for an admission webhook or a controller \
+                         that changes it."
                     .into(),
             })
         })

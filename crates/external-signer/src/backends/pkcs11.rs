@@ -160,15 +160,15 @@ impl Named {
                 (read_secret(&path)?, context.get_token_info(slot).map_err(explain)?);
             let attempt = sa_runtime::hash(&(token.serial_number(), &pin));
             let wrong = format!(
-                "the token refused the PIN in {path:?}, which will not be tried again; correct that file"
+                "the token refused the PIN in {path:?}, which will not be tried again; correct \
+                 that file"
             );
             if wrong_pins.contains(&attempt) {
                 return Err(wrong);
             } else if token.user_pin_final_try() {
-                return Err(
-                    "one more wrong PIN would lock the token; log in to it once with its own tool"
-                        .into(),
-                );
+                return Err("one more wrong PIN would lock the token; log in to it once with its \
+                            own tool"
+                    .into());
             }
             match session.login(UserType::User, Some(&AuthPin::from(pin))) {
                 Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => {}

@@ -186,7 +186,9 @@ impl Transit {
             }
         };
         if sa_jwt::Jws::parse(&session.token).is_some() {
-            return Err("its token-file holds a JWT; give a Vault token, since the signer cannot depend on the cluster that it signs for".into());
+            return Err("its token-file holds a JWT; give a Vault token, since the signer cannot \
+                        depend on the cluster that it signs for"
+                .into());
         }
         Ok(current.insert(session.into()).clone())
     }

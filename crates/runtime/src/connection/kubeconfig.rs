@@ -82,7 +82,9 @@ impl Origin {
         let in_files = files.iter().find_map(|file| file.text("current-context"));
         let current = source.context.as_deref().or(in_files);
         if current.is_none() && source.server.is_none() && source.cluster.is_none() {
-            return Err("it has no current-context; choose one with `kubectl config use-context` or --context".into());
+            return Err("it has no current-context; choose one with `kubectl config use-context` \
+                        or --context"
+                .into());
         }
         let context = find("context", current)?;
         let mut cluster = find("cluster", source.cluster.as_deref().or(context.text("cluster")))?;

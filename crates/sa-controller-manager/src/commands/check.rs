@@ -189,9 +189,12 @@ async fn signing_key(client: &Client, signing: Option<Signing>) -> Result<Findin
     let id = key.id();
     Ok(match trust {
         Trust::Trusted => Status::Pass.because(format!("the API server trusts key {id}")),
-        Trust::Untrusted => Status::Fail
-            .because(format!("the API server does not trust key {id}"))
-            .fix("use kube-controller-manager's key, or add this one to kube-apiserver's --service-account-key-file"),
+        Trust::Untrusted => {
+            Status::Fail.because(format!("the API server does not trust key {id}")).fix(
+                "use kube-controller-manager's key, or add this one to kube-apiserver's \
+                 --service-account-key-file",
+            )
+        }
         Trust::Unknown => Status::Warn
             .because(format!("cannot tell whether the API server trusts key {id}"))
             .fix("allow the caller to get /openid/v1/jwks and to create tokenreviews"),
@@ -241,9 +244,16 @@ async fn published(
     let key = Key::new("kube-system", api::ROOT_CA);
     Ok(match client.get(api::CONFIG_MAPS, &key).await?.map(|stored| RootCaFacts::of(&stored)) {
         None => Status::Skipped.because(format!("{key} does not exist yet")),
-        Some(found) if found.0.ca == Some(CaDigest(ca.digest())) => Status::Pass.because(format!("the CA equals the one in {key}")),
+        Some(found) if found.0.ca == Some(CaDigest(ca.digest())) => {
+            Status::Pass.because(format!("the CA equals the one in {key}"))
+        }
         Some(_) => Status::Fail
-            .because(format!("the CA differs from the one in {key}, and would replace it everywhere"))
-            .fix("give the file that kube-controller-manager has as --root-ca-file, unless you mean to change the CA"),
+            .because(format!(
+                "the CA differs from the one in {key}, and would replace it everywhere"
+            ))
+            .fix(
+                "give the file that kube-controller-manager has as --root-ca-file, unless you \
+                 mean to change the CA",
+            ),
     })
 }

@@ -61,7 +61,8 @@ async fn rotate(flags: RotateFlags) -> Result<Outcome> {
     flags.file.load()?;
     if flags.pkcs11.is_none() && flags.transit.is_none() && flags.file.is_readable_by_all() {
         bail!(
-            "every user can read the key file, so no private key was put in it; run `chmod 600` on it first"
+            "every user can read the key file, so no private key was put in it; run `chmod 600` \
+             on it first"
         );
     }
     let named = flags.pkcs11.map(|uri| ("--pkcs11", Reference::Pkcs11(uri)));
@@ -77,16 +78,27 @@ async fn rotate(flags: RotateFlags) -> Result<Outcome> {
         let now = Utc::now().trunc_subsecs(3);
         // The first key of an empty file has no other to wait behind.
         let is_at_once = flags.after.is_zero() || file.signer(now).is_none();
-        let start = if is_at_once { now } else { (now + delta(flags.after)).round_subsecs(0).max(now) };
+        let start =
+            if is_at_once { now } else { (now + delta(flags.after)).round_subsecs(0).max(now) };
         // The last rotation wins. After a leak, a key that was waiting has leaked too.
         let mut file = file;
-        while let Some(later) = file.entries.iter().find(|it| it.holder.is_some() && it.signs_from > Some(start)) {
+        while let Some(later) =
+            file.entries.iter().find(|it| it.holder.is_some() && it.signs_from > Some(start))
+        {
             cancelled.push(later.public.id().clone());
             file = file.with_start(later, None)?;
         }
-        let Some((public, reference)) = &held else { return Ok(file.with_private_key(SigningKey::generate()?, start)?) };
-        if file.has_retired(public.id()) || file.entries.iter().any(|it| it.public.id() == public.id() && it.holder.is_some()) {
-            bail!("the file has, or has retired, key {}; make a new key or version in the back end first", public.id());
+        let Some((public, reference)) = &held else {
+            return Ok(file.with_private_key(SigningKey::generate()?, start)?);
+        };
+        if file.has_retired(public.id())
+            || file.entries.iter().any(|it| it.public.id() == public.id() && it.holder.is_some())
+        {
+            bail!(
+                "the file has, or has retired, key {}; make a new key or version in the back end \
+                 first",
+                public.id()
+            );
         }
         Ok(file.with_reference(public, reference, start)?)
     })?;
@@ -101,13 +113,15 @@ async fn rotate(flags: RotateFlags) -> Result<Outcome> {
     })?;
     output::remark(match held {
         Some(_) => {
-            "Before that time, every node that runs a signer needs this file, and those that the key's reference names."
+            "Before that time, every node that runs a signer needs this file, and those that the \
+             key's reference names."
         }
         None => "Before that time, copy the file to every node that runs a signer.",
     });
     for key_id in cancelled {
         output::remark(format!(
-            "Key {key_id} was due to sign later, and now only verifies. Remove it with `keys retire`."
+            "Key {key_id} was due to sign later, and now only verifies. Remove it with `keys \
+             retire`."
         ));
     }
     Ok(Outcome::Success)

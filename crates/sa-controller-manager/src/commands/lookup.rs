@@ -76,8 +76,8 @@ impl UsersFlags {
         drop(progress);
         let (first, last) = coverage.span.unwrap_or_default();
         output::remark(format!(
-            "The audit log has {} from {} to {}; {} skipped. It says nothing of other times, or of \
-             requests that the audit policy leaves out.",
+            "The audit log has {} from {} to {}; {} skipped. It says nothing of other times, or \
+             of requests that the audit policy leaves out.",
             count(coverage.events as usize, "event"),
             expiry::format(first),
             expiry::format(last),

@@ -22,8 +22,9 @@ use crate::{
     output::{self, Progress, count},
 };
 
-const NO_REVOKING: &str = "it works under the current key (a new key takes up to 15 s to be noticed); \
-    to revoke it, delete the Secret, and give any replacement a new name";
+const NO_REVOKING: &str = "it works under the current key (a new key takes up to 15 s to be \
+                           noticed); to revoke it, delete the Secret, and give any replacement a \
+                           new name";
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").args(["names", "dead", "key_id"]).required(true).multiple(true))]
@@ -139,7 +140,8 @@ async fn check_key(
 ) -> Result<()> {
     if current_key == Some(key_id) {
         bail!(
-            "the controllers still sign with that key; switch keys first, and allow them 15 s to notice"
+            "the controllers still sign with that key; switch keys first, and allow them 15 s to \
+             notice"
         );
     }
     let in_use = rows.iter().any(|row| row.key_id() == Some(key_id));
@@ -147,7 +149,8 @@ async fn check_key(
         && verifier::published_keys(client).await?.is_none_or(|keys| keys.get(key_id).is_none())
     {
         bail!(
-            "no token here is under key {key_id:?}, and the API server publishes no such key; `audit` lists the ids"
+            "no token here is under key {key_id:?}, and the API server publishes no such key; \
+             `audit` lists the ids"
         );
     }
     Ok(())
@@ -172,7 +175,8 @@ async fn decide(
             true => refuse("its renewals have ended; `retire --undo` resumes them"),
             false if renews => Ok(Action::Renew),
             false => refuse(
-                "it has a lifetime, and no token-renewal-controller runs; start one, or use `convert --undo`",
+                "it has a lifetime, and no token-renewal-controller runs; start one, or use \
+                 `convert --undo`",
             ),
         },
         (Reason::Unverified, _) => refuse("cannot tell whether it works"),
@@ -204,8 +208,8 @@ async fn decide(
             refuse("it is only marked; to revive it, remove its invalid-since label")
         }
         (Reason::ForeignToken, _) if is_current => refuse(
-            "it works, but was issued for another Secret or account; create this one again without \
-             its data, which revokes nothing if it is a copy",
+            "it works, but was issued for another Secret or account; create this one again \
+             without its data, which revokes nothing if it is a copy",
         ),
         _ if is_current => refuse(NO_REVOKING),
         _ => Ok(Action::Replace),
@@ -220,14 +224,15 @@ fn show(plan: &[Step], leader: &Leader) -> io::Result<()> {
     let line = |Step { row, action }: &Step| {
         let action = match action {
             Action::Repair => "reissue".into(),
-            Action::Replace if leader.key().is_none() => {
-                "reissue, unless it is under the controllers' current key; copies of it would stop working".into()
-            }
+            Action::Replace if leader.key().is_none() => "reissue, unless it is under the \
+                                                          controllers' current key; copies of it \
+                                                          would stop working"
+                .into(),
             Action::Replace if row.state == Reason::Invalidated => {
                 "reissue; it stays refused until its invalid-since label is removed".into()
             }
             Action::Replace => "reissue; copies of the current token will stop working".into(),
-Action::Renew => "renew now; the earlier token lasts until it expires".into(),
+            Action::Renew => "renew now; the earlier token lasts until it expires".into(),
             Action::Refuse(why) => format!("refuse: {why}"),
         };
         vec![
@@ -250,8 +255,8 @@ Action::Renew => "renew now; the earlier token lasts until it expires".into(),
     }
     if leader.key().is_none() && plan.iter().any(|step| step.action == Action::Repair) {
         output::remark(
-            "No sa-controller-manager that fills tokens is known to lead. If none answers, dead tokens \
-             are cleared for kube-controller-manager to fill.",
+            "No sa-controller-manager that fills tokens is known to lead. If none answers, dead \
+             tokens are cleared for kube-controller-manager to fill.",
         );
     }
     Ok(())

@@ -174,16 +174,22 @@ impl Retirement<'_> {
         // One that a date disabled can be given a later date, or be disabled for good.
         let is_ours_to_change = terms.disabled_by == Some(Disabler::Expiry) && self.is_named;
         match (&facts.token, on) {
-            _ if facts.is_invalidated() && !is_ours_to_change => Intent::Ignore("it is disabled already".into()),
+            _ if facts.is_invalidated() && !is_ours_to_change => {
+                Intent::Ignore("it is disabled already".into())
+            }
             (Token::Foreign(_) | Token::OtherKind, _) => Intent::Refuse(
-                "its token was not issued for this Secret, so disabling this one would not stop it; `inspect` says what it depends on".into(),
+                "its token was not issued for this Secret, so disabling this one would not stop \
+                 it; `inspect` says what it depends on"
+                    .into(),
             ),
             (_, Some(end)) => match terms.expires.value() {
                 Some(set) if set == end || (set < end && !self.is_named) => {
                     Intent::Ignore(format!("it expires at {} already", expiry::format(set)))
                 }
-                _ if facts.is_invalidated() => Intent::Do(format!("revive, and {}", ending(facts, end))),
-_ => Intent::Do(ending(facts, end)),
+                _ if facts.is_invalidated() => {
+                    Intent::Do(format!("revive, and {}", ending(facts, end)))
+                }
+                _ => Intent::Do(ending(facts, end)),
             },
             (Token::Renewed(grant), None) => Intent::Do(format!(
                 "end the renewals; its token works until {}, unless the Secret is deleted",

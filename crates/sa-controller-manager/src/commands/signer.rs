@@ -60,7 +60,11 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
     let (sender, keys) = watch::channel(Arc::new(parse(&files, &contents, discoverable, None)?));
     let stop = stop_signal()?;
     let socket = flags.listen.listen(!flags.allow_uid.is_empty()).await.map_err(|error| {
-        anyhow!("--listen {}: cannot listen: {error}; its folder must exist, and nothing else may use the address", flags.listen)
+        anyhow!(
+            "--listen {}: cannot listen: {error}; its folder must exist, and nothing else may use \
+             the address",
+            flags.listen
+        )
     })?;
     let (reachable, is_reachable) = watch::channel(true);
     let mut health = Health::default();
@@ -80,13 +84,13 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
     let mut reloader = Reloader::default();
     reloader.files("key", files.clone(), move |contents| {
         let old = sender.borrow().clone();
-let new = parse(&files, contents, discoverable, Some(&old))?;
+        let new = parse(&files, contents, discoverable, Some(&old))?;
         let (changed, dropped) = (!new.same_as(&old), old.dropped_by(&new));
         let signing = old.signing_key_id();
-if dropped.contains(&signing) && !new.has_retired(signing) {
+        if dropped.contains(&signing) && !new.has_retired(signing) {
             bail!(
-                "the files no longer hold key {signing}, which signs now, so every token would stop working; \
-                 put it back, and change keys with `keys rotate` and `keys retire`"
+                "the files no longer hold key {signing}, which signs now, so every token would \
+                 stop working; put it back, and change keys with `keys rotate` and `keys retire`"
             );
         }
         for key_id in dropped {

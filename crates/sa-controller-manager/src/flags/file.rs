@@ -25,7 +25,8 @@ impl FlagFile {
             && mount::source(path).is_some_and(|now| Some(now) != *mounted_from)
         {
             bail!(
-                "{flag} {path:?}: it was replaced on the node, and this mount still shows the old file; restart the Pod"
+                "{flag} {path:?}: it was replaced on the node, and this mount still shows the old \
+                 file; restart the Pod"
             );
         }
         file::read(path).map_err(|error| {

@@ -62,7 +62,8 @@ pub(super) fn write(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> 
     let total = count(found.rows.len(), "token Secret");
     writeln!(
         out,
-        "\n{total}: {permanent} permanent, {at_least}{privileged} privileged, {at_least}{both} both."
+        "\n{total}: {permanent} permanent, {at_least}{privileged} privileged, {at_least}{both} \
+         both."
     )?;
 
     let mut groups = BTreeMap::<Group, (usize, &Row)>::new();
@@ -94,7 +95,8 @@ pub(super) fn write(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> 
     };
     writeln!(
         out,
-        "Privilege is from RBAC; other authorizers are not seen. Dates marked if-idle follow {cleaner}."
+        "Privilege is from RBAC; other authorizers are not seen. Dates marked if-idle follow \
+         {cleaner}."
     )
 }
 
@@ -155,31 +157,95 @@ fn advice(group: Group, first: &Row, report: &Report<'_>) -> (String, String) {
     let (ours, date) = (sa_controllers::NAME, (report.now + TimeDelta::days(30)).date_naive());
     match group {
         Group::Unused => (
-            format!("permanent and unused for {UNUSED_DAYS} days. Disable them, which can be undone:"),
+            format!(
+                "permanent and unused for {UNUSED_DAYS} days. Disable them, which can be undone:"
+            ),
             format!("{ours} retire --unused-for {UNUSED_DAYS}d {all}"),
         ),
-        Group::Mounted => ("permanent and named by workloads. Make them renew:".into(), format!("{ours} convert --mounted {all}")),
-Group::Frozen => ("permanent and read from a variable or through subPath. Mount each whole and convert it, or set a date:".into(), format!("{ours} retire --on {date} {one}")),
-Group::RenewedUnseen => ("renewing, but read from a variable or through subPath, so Pods miss renewals. Mount each whole, or:".into(), format!("{ours} convert --undo {one}")),
-Group::Misspelt => ("with a lifetime or an expiry date that cannot be read. Correct each annotation:".into(), format!("kubectl describe secret {one} | grep {ours}/")),
-Group::DeadAndStuck => ("dead and in use, but in no state to be reissued. See why, and create each again:".into(), format!("{ours} reissue {one}")),
+        Group::Mounted => (
+            "permanent and named by workloads. Make them renew:".into(),
+            format!("{ours} convert --mounted {all}"),
+        ),
+        Group::Frozen => (
+            "permanent and read from a variable or through subPath. Mount each whole and convert \
+             it, or set a date:"
+                .into(),
+            format!("{ours} retire --on {date} {one}"),
+        ),
+        Group::RenewedUnseen => (
+            "renewing, but read from a variable or through subPath, so Pods miss renewals. Mount \
+             each whole, or:"
+                .into(),
+            format!("{ours} convert --undo {one}"),
+        ),
+        Group::Misspelt => (
+            "with a lifetime or an expiry date that cannot be read. Correct each annotation:"
+                .into(),
+            format!("kubectl describe secret {one} | grep {ours}/"),
+        ),
+        Group::DeadAndStuck => (
+            "dead and in use, but in no state to be reissued. See why, and create each again:"
+                .into(),
+            format!("{ours} reissue {one}"),
+        ),
         Group::UsedOutside => (
-            "permanent and used, but not by a known workload. Tell each one's users, and set a date:".into(),
+            "permanent and used, but not by a known workload. Tell each one's users, and set a \
+             date:"
+                .into(),
             format!("{ours} retire --on {date} {one}"),
         ),
         Group::Quiet => (
-            format!("permanent with no sign of use, though not for {UNUSED_DAYS} days yet. Disable each, which can be undone:"),
+            format!(
+                "permanent with no sign of use, though not for {UNUSED_DAYS} days yet. Disable \
+                 each, which can be undone:"
+            ),
             format!("{ours} retire {one}"),
         ),
-        Group::Foreign => ("issued for another Secret or account. See which, and create each again without its data:".into(), format!("{ours} inspect {one}")),
-        Group::DeadAndNeeded => ("dead, and perhaps still wanted. Replace each:".into(), format!("{ours} reissue {one}")),
-        Group::Dead => ("dead, and of no use. Delete each:".into(), format!("kubectl delete secret {one}")),
-        Group::Empty => ("empty. Events may say why:".into(), format!("kubectl events -n {} --for secret/{}", first.key.namespace(), first.key.name())),
-        Group::Refused => ("disabled, but tried since. Look for its holder in a log from before then, since refusals name no token:".into(), format!("{ours} audit --find-copies --audit-log FILE -o wide {one}")),
-        Group::Overdue => ("past the expiry date and not disabled, so no token-expiry-controller is at work. Do it now:".into(), format!("{ours} retire --due {all}")),
-        Group::Expiring => (format!("to expire by {}. If one needs more time:", report.horizon), format!("{ours} retire --on DATE {one}")),
-        Group::TakenByCleaner => ("disabled by the cleaner, though something refers to them. Revive each:".into(), format!("{ours} retire --undo {one}")),
-        Group::Deletable => ("disabled for over a week, and not missed. Delete them:".into(), format!("{ours} retire --delete {all}")),
+        Group::Foreign => (
+            "issued for another Secret or account. See which, and create each again without its \
+             data:"
+                .into(),
+            format!("{ours} inspect {one}"),
+        ),
+        Group::DeadAndNeeded => (
+            "dead, and perhaps still wanted. Replace each:".into(),
+            format!("{ours} reissue {one}"),
+        ),
+        Group::Dead => {
+            ("dead, and of no use. Delete each:".into(), format!("kubectl delete secret {one}"))
+        }
+        Group::Empty => (
+            "empty. Events may say why:".into(),
+            format!(
+                "kubectl events -n {} --for secret/{}",
+                first.key.namespace(),
+                first.key.name()
+            ),
+        ),
+        Group::Refused => (
+            "disabled, but tried since. Look for its holder in a log from before then, since \
+             refusals name no token:"
+                .into(),
+            format!("{ours} audit --find-copies --audit-log FILE -o wide {one}"),
+        ),
+        Group::Overdue => (
+            "past the expiry date and not disabled, so no token-expiry-controller is at work. Do \
+             it now:"
+                .into(),
+            format!("{ours} retire --due {all}"),
+        ),
+        Group::Expiring => (
+            format!("to expire by {}. If one needs more time:", report.horizon),
+            format!("{ours} retire --on DATE {one}"),
+        ),
+        Group::TakenByCleaner => (
+            "disabled by the cleaner, though something refers to them. Revive each:".into(),
+            format!("{ours} retire --undo {one}"),
+        ),
+        Group::Deletable => (
+            "disabled for over a week, and not missed. Delete them:".into(),
+            format!("{ours} retire --delete {all}"),
+        ),
     }
 }
 
@@ -202,7 +268,8 @@ pub(super) fn stale_users(out: &mut dyn Write, report: &Report<'_>) -> io::Resul
     };
     writeln!(
         out,
-        "\nThese accounts' Pods go on using a token after it is replaced. Have them read the file again:"
+        "\nThese accounts' Pods go on using a token after it is replaced. Have them read the file \
+         again:"
     )?;
     let line = |(account, callers): (&sa_runtime::Key, &Vec<sa_audit::log::Caller>)| {
         let requests = callers.iter().map(|caller| caller.requests as usize).sum();

@@ -71,7 +71,10 @@ impl Stock {
             Status::Skipped.because("the cleaner is off")
         } else if ours < TimeDelta::days(1) {
             Status::Warn
-                .because("it is under a day, and use is recorded by the day, so tokens in use may be invalidated")
+                .because(
+                    "it is under a day, and use is recorded by the day, so tokens in use may be \
+                     invalidated",
+                )
                 .fix(format!("raise {PERIOD_FLAG}; a year is 8760h"))
         } else if let Some(theirs) = theirs.find(differs) {
             Status::Warn
@@ -121,9 +124,14 @@ async fn by_newest_root_ca(client: &Client) -> Result<Finding, Error> {
     client.list(&api::root_cas(), keep).await?;
     Ok(match newest {
         None => Status::Pass.because("nothing has published a root CA, so they appear to be off"),
-        Some((_, true, key)) => Status::Pass.because(format!("{STOCK} did not write the newest root CA, {key}")),
+        Some((_, true, key)) => {
+            Status::Pass.because(format!("{STOCK} did not write the newest root CA, {key}"))
+        }
         Some((_, false, key)) => Status::Warn
-            .because(format!("{STOCK} wrote the newest root CA, {key}, so they may be on; a new namespace would tell"))
+            .because(format!(
+                "{STOCK} wrote the newest root CA, {key}, so they may be on; a new namespace \
+                 would tell"
+            ))
             .fix(FIX),
     })
 }

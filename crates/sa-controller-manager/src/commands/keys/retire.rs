@@ -52,18 +52,25 @@ pub(super) async fn run(flags: RetireFlags) -> Result<Outcome> {
     let planned = flags.apply(&file, now)?;
     let mut objections = Vec::new();
     let mut plan = vec![match flags.hide {
-        true => {
-            "Its tokens go on working in the cluster, and outside verifiers stop accepting them."
-                .into()
-        }
+        true => "Its tokens go on working in the cluster, and outside verifiers stop accepting \
+                 them."
+            .into(),
         false => {
             "Every token that it signed stops working, also those that no Secret holds.".to_owned()
         }
     }];
     match (state, file.signs_until(entry)) {
         (State::Signing, _) => {
-            objections.push("it signs now; add another key with `keys rotate`, and wait until that has signed for 48 hours".into());
-            plan.extend(planned.signer(now).map(|next| format!("Key {} signs from now on.", next.public.id())));
+            objections.push(
+                "it signs now; add another key with `keys rotate`, and wait until that has signed \
+                 for 48 hours"
+                    .into(),
+            );
+            plan.extend(
+                planned
+                    .signer(now)
+                    .map(|next| format!("Key {} signs from now on.", next.public.id())),
+            );
         }
         (State::Published, _) => {}
         (_, Some(until)) if until <= now && now - until < COOLING_OFF => objections.push(format!(
@@ -71,7 +78,11 @@ pub(super) async fn run(flags: RetireFlags) -> Result<Outcome> {
             expiry::format(until + COOLING_OFF)
         )),
         (_, Some(until)) if until <= now => {}
-        _ => plan.push("The file does not say when it last signed. Pods may hold its tokens for 48 hours after that.".into()),
+        _ => plan.push(
+            "The file does not say when it last signed. Pods may hold its tokens for 48 hours \
+             after that."
+                .into(),
+        ),
     }
     // A key that was in the file before it was given a time may have tokens already.
     let is_new = state == State::Published

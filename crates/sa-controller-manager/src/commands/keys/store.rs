@@ -35,7 +35,8 @@ impl KeyFileFlag {
     pub fn edit(&self, change: impl FnOnce(KeyFile) -> Result<KeyFile>) -> Result<KeyFile> {
         let failed = || {
             format!(
-                "--key-file {:?}: cannot replace it, so nothing was changed; its folder must be writable",
+                "--key-file {:?}: cannot replace it, so nothing was changed; its folder must be \
+                 writable",
                 self.key_file
             )
         };

@@ -133,7 +133,8 @@ impl Swap<'_> {
                 "its dead token was cleared, but no controller has filled it yet".into()
             }
             (State::Requested, _, error) => format!(
-                "not reissued yet, and the request may still stand{}; to cancel it, remove the annotation {}",
+                "not reissued yet, and the request may still stand{}; to cancel it, remove the \
+                 annotation {}",
                 error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default(),
                 api::REISSUE_ANNOTATION
             ),
