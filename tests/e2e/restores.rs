@@ -188,3 +188,17 @@ fn dead_and_copied_tokens_are_reported_and_left_as_they_are() {
             .all(|secret| label(secret, LAST_USED).is_none())
     );
 }
+
+#[test]
+fn a_lifetime_that_cannot_be_read_does_not_leave_a_restored_token_dead() {
+    let cluster = Cluster::take();
+    let _controller = cluster.controller(&[]);
+    for restore in [backup_of, stripped] {
+        let ns = cluster.namespace();
+        ns.create(SECRETS, renewing(restore(&lost(&ns)), "soon"));
+        ns.wait_for_event("s", "AccountMissing", "will be filled");
+        ns.account("a", &[]);
+        assert_eq!(life(&ns.working_token("s", "a")), None);
+        ns.wait_for_event("s", "BadLifetime", "at least 10m");
+    }
+}

@@ -85,8 +85,10 @@ impl Inventory {
     fn finding(&self, secret: &Secret) -> Option<Reason> {
         let Context { caches, client, settings, .. } = &*self.context;
         let facts = &secret.facts.secret;
-        if facts.renews() {
-            return (!settings.controllers.has(&RENEWAL)).then_some(Reason::NotRenewed);
+        if facts.renews() && !settings.controllers.has(&RENEWAL) {
+            return Some(Reason::NotRenewed);
+        } else if facts.is_left_to_renewal() {
+            return None;
         }
         let finding = match (&facts.token, state(caches, secret, client.server_now())) {
             (Token::Renewed(_), _) => return None,

@@ -99,6 +99,12 @@ impl TokenSecret {
         self.terms().lifetime != Setting::Absent
     }
 
+    /// Whether only a renewal may replace its token. A lifetime that cannot be read converts nothing,
+    /// so a permanent token is then repaired like any other.
+    pub fn is_left_to_renewal(&self) -> bool {
+        self.renews() && !(self.terms().lifetime == Setting::Unusable && self.issued_to().is_some())
+    }
+
     /// What it holds counts, not what it asks for. `None` if it holds no token that we know.
     pub fn lifespan(&self) -> Option<Lifespan> {
         use crate::Token::{Foreign, Own, Renewed};

@@ -150,7 +150,7 @@ fn arrived_stale(
 fn occasion(secret: &TokenSecret, evidence: &Evidence, account: &Account) -> Option<Reason> {
     let predecessor = secret.issued_to().filter(|uid| **uid != account.uid);
     let genuine = evidence.signature == Signature::Valid;
-    if secret.renews() {
+    if secret.is_left_to_renewal() {
         None
     } else if secret.reissue_requested {
         // A token that works under the current key is not replaced, so it is first checked.
@@ -179,7 +179,7 @@ fn maintain(
     }
     let update = Update {
         token: match occasion {
-            _ if secret.renews() => false,
+            _ if secret.is_left_to_renewal() => false,
             Some(Reason::Reissued) => true,
             Some(Reason::Restored) => secret.issued_to() != Some(&account.uid),
             _ => !secret.has_token() || secret.grant().is_some(),

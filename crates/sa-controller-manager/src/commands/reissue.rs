@@ -171,7 +171,7 @@ async fn decide(
         }
         (_, Some(Reason::Unverified)) => refuse("cannot tell whether its account exists"),
         (_, Some(obstacle)) => refuse(&format!("a new token would not work either ({obstacle})")),
-        _ if row.facts().renews() => match row.facts().is_invalidated() {
+        _ if row.facts().is_left_to_renewal() => match row.facts().is_invalidated() {
             true => refuse("its renewals have ended; `retire --undo` resumes them"),
             false if renews => Ok(Action::Renew),
             false => refuse(

@@ -68,7 +68,12 @@ pub(super) fn check_tokens(plane: &ControlPlane, namespace: &str) {
             .get(ACCOUNTS, namespace, account)
             .map(|_| format!("system:serviceaccount:{namespace}:{account}"));
         if !token.is_empty() {
-            crate::wait::until("the token's verdict", || plane.api.identity(&token) == expected);
+            let what = format!(
+                "{expected:?} as the user of a token for UID {} in {}",
+                token_uid(secret),
+                secret["metadata"]
+            );
+            crate::wait::until(&what, || plane.api.identity(&token) == expected);
         }
     }
 }
@@ -125,6 +130,9 @@ impl Log<'_> {
             (!annotation(before, LIFETIME).is_empty(), !annotation(before, RENEWED).is_empty());
         let is_justified = match renews {
             _ if old == new => true,
+            true if stays_permanent(before) => {
+                stays_permanent(after) && self.was_deleted(&token_uid(before), write)
+            }
             true => {
                 holds_its_bound_token(after) && !is_disabled(before) && !is_past_its_date(before)
             }

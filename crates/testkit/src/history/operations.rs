@@ -180,6 +180,12 @@ pub(super) fn holds_its_bound_token(secret: &Value) -> bool {
     claims["secret"]["uid"] == uid(secret) && claims["serviceaccount"]["name"] == owner(secret)
 }
 
+/// It holds a permanent token, and its lifetime cannot be read.
+pub(super) fn stays_permanent(secret: &Value) -> bool {
+    let token = data(secret, "token");
+    annotation(secret, LIFETIME) == "soon" && !token.is_empty() && life(&token).is_none()
+}
+
 pub(super) fn is_disabled(secret: &Value) -> bool {
     !secret["metadata"]["labels"][INVALID_SINCE].is_null()
 }
@@ -230,6 +236,7 @@ pub fn unsettled(plane: &ControlPlane, namespace: &str, patient: bool) -> Option
                 return Some("is not released");
             }
             "" => {}
+            "soon" if stays_permanent(secret) => {}
             // Such a one keeps whatever it has.
             lifetime if lifetime == "soon" || is_disabled(secret) => return None,
             _ if !holds_its_bound_token(secret) => return Some("is not renewed"),
