@@ -38,6 +38,9 @@ fn an_existing_default_account_is_left_alone_whatever_happens_around_it() {
     ns.account("other", &[]);
     let audit = cluster.audit_from_now();
     let controller = cluster.controller(&[]);
+    // Until the watch shows the CA's copy, an edit of the namespace would have it created again.
+    ns.wait_for(CONFIG_MAPS, ROOT_CA, |_| true);
+    cluster.settle(&controller);
     cluster.api.patch(NAMESPACES, "", &ns.name, &labelled(json!({ "edited": "yes" })));
     ns.delete(ACCOUNTS, "other");
     cluster.settle(&controller);
