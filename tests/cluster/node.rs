@@ -28,7 +28,7 @@ impl Node {
 
     pub fn attempt(&self, script: &str) -> Result<String, String> {
         let Output { status, stdout, stderr } = self.exec(script, "");
-        let [stdout, stderr] = [stdout, stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        let [stdout, stderr] = [stdout, stderr].map(String::from_utf8_lossy_owned);
         if status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
     }
 

@@ -86,7 +86,7 @@ impl Rbac {
             (binding.metadata.key(), binding.role_ref);
         let role = if role_kind == "Role" { key.sibling(&name) } else { Key::new("", &name) };
         let namespace = Some(key.namespace()).filter(|namespace| !namespace.is_empty());
-        let (level, rules) = roles.get(&role).map(|role| role.judge(namespace)).unwrap_or_default();
+        let (level, rules) = roles.get(&role).map_or_default(|role| role.judge(namespace));
         let (binding_name, role) = (format!("{}/{key}", kind.name), format!("{role_kind}/{name}"));
         let via = Arc::new(Via { level: Reverse(level), binding: binding_name, role, rules });
         for Subject { kind, name, namespace, .. } in binding.subjects.into_iter().flatten() {

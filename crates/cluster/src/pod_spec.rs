@@ -151,8 +151,7 @@ pub async fn holders(
 impl Spec {
     /// Each with whether a container reads it only as it starts: in a variable, or through `subPath`.
     pub fn secret_names(self) -> BTreeMap<String, bool> {
-        let mut names =
-            self.template.map(|template| template.spec.secret_names()).unwrap_or_default();
+        let mut names = self.template.map_or_default(|template| template.spec.secret_names());
         let containers =
             [self.containers.unwrap_or_default(), self.init_containers, self.ephemeral_containers];
         let (mut sources, mut by_sub_path) = (Vec::new(), HashSet::new());

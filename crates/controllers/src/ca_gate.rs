@@ -1,7 +1,7 @@
 //! Which CA bundle is published: the given one, unless it would replace one that verifies the API
 //! server with one that does not. Every Pod in the cluster would then fail to reach the server.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use sa_cluster::{ConfigMap, Secret, api};
 use sa_jwt::CaBundle;
@@ -46,7 +46,7 @@ impl CaGate {
     }
 
     /// Judges each given bundle, and calls `on_change` when another comes into use.
-    pub async fn run(&self, context: &Context, on_change: impl Fn()) -> Infallible {
+    pub async fn run(&self, context: &Context, on_change: impl Fn()) -> ! {
         let (mut given, held) = (self.given.clone(), CA_HELD.with_label_values(PLAIN));
         let complaints = Throttle::new(Duration::from_secs(30), 1);
         loop {
@@ -76,7 +76,7 @@ impl CaGate {
             tokio::select! {
                 Ok(()) = given.changed() => {}
                 () = sleep(RECHECK_HELD), if recheck => {}
-                else => return std::future::pending().await,
+                else => std::future::pending().await,
             }
         }
     }

@@ -100,7 +100,7 @@ impl Caches {
     /// The UID of the key's namespace, or nothing.
     pub fn namespace_uid(&self, key: &Key) -> Uid {
         let namespace = self.namespaces.get(&Key::new("", key.namespace()));
-        namespace.map(|namespace| namespace.uid.clone()).unwrap_or_default()
+        namespace.map_or_default(|namespace| namespace.uid.clone())
     }
 
     pub fn account_of(&self, secret: &SecretFacts) -> Option<Arc<Object<AccountFacts>>> {

@@ -50,6 +50,6 @@ impl Context {
 
     /// Fails if there has been a break since `epoch`, in which a decision's evidence was gathered.
     pub fn still_in(&self, epoch: Epoch) -> Result<(), Error> {
-        (self.client.link().epoch() == epoch).then_some(()).ok_or(Error::Interrupted)
+        (self.client.link().epoch() == epoch).ok_or(Error::Interrupted)
     }
 }

@@ -75,7 +75,7 @@ pub(crate) struct SharedHistory(OnceLock<Arc<Mutex<History>>>);
 
 impl SharedHistory {
     pub fn get(&self) -> History {
-        self.0.get().map(|history| history.lock().clone()).unwrap_or_default()
+        self.0.get().map_or_default(|history| history.lock().clone())
     }
 
     pub fn lock(&self) -> MutexGuard<'_, History> {

@@ -1,6 +1,6 @@
 //! Counts the tokens, and reports those that look healthy and are not. It never changes a Secret.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use sa_policy::{
@@ -44,7 +44,7 @@ pub(crate) fn start(setup: &mut Setup, tokens: Option<Arc<Worker<Tokens>>>) {
 }
 
 impl Worker<Inventory> {
-    async fn follow_keys(&self) -> Infallible {
+    async fn follow_keys(&self) -> ! {
         let Context { caches, client, .. } = &*self.context;
         let mut answers_since = Instant::now();
         loop {
@@ -151,7 +151,7 @@ fn state(caches: &Caches, secret: &Secret, now: Time) -> Reason {
     let account = account.and_then(|key| caches.accounts.get(&key));
     health::of_secret(
         &facts.secret,
-        signed.map(|signed| caches.verifier.signature(signed)).unwrap_or_default(),
+        signed.map_or_default(|signed| caches.verifier.signature(signed)),
         Found::from(named.as_ref()).map(|named| named.facts.as_named_by(signed)),
         Found::from(account.as_ref()).map(|account| &account.facts.0),
         now,

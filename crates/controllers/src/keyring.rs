@@ -6,7 +6,6 @@
 mod trust;
 
 use std::{
-    convert::Infallible,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
@@ -91,8 +90,8 @@ impl Keyring {
     }
 
     /// Reviews the source's key for ever, and calls `on_change` when the outcome changes.
-    pub async fn run(&self, client: &Client, on_change: impl Fn()) -> Infallible {
-        let Some(mut source) = self.source.clone() else { return std::future::pending().await };
+    pub async fn run(&self, client: &Client, on_change: impl Fn()) -> ! {
+        let Some(mut source) = self.source.clone() else { std::future::pending().await };
         // Newest first. An older key stays only while no newer one can sign.
         let mut keys: Vec<TrustRecord> = Vec::new();
         loop {

@@ -1,6 +1,6 @@
 //! Starts the enabled controllers, and runs their workers while the lease is held.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use sa_cluster::KeySource;
@@ -105,7 +105,7 @@ impl Manager {
     }
 }
 
-async fn lead(context: &Context, workers: &[Arc<dyn AnyWorker>]) -> Infallible {
+async fn lead(context: &Context, workers: &[Arc<dyn AnyWorker>]) -> ! {
     loop {
         context.authority.gained().await;
         let controllers = context.settings.controllers.to_string().replace(' ', "");
@@ -125,7 +125,7 @@ async fn lead(context: &Context, workers: &[Arc<dyn AnyWorker>]) -> Infallible {
 }
 
 /// Each task has a waker of its own, so one's progress does not poll the others.
-async fn together<'a>(tasks: impl IntoIterator<Item = Task<'a>>) -> Infallible {
+async fn together<'a>(tasks: impl IntoIterator<Item = Task<'a>>) -> ! {
     match FuturesUnordered::from_iter(tasks).next().await {
         Some(never) => never,
         None => std::future::pending().await,

@@ -1,6 +1,6 @@
 //! A reconciler with its queue, and how it comes to hear of the objects that concern it.
 
-use std::{convert::Infallible, ops::Deref, sync::Arc, time::Duration};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -17,7 +17,7 @@ use crate::Context;
 /// namespaces at once holds up the others.
 pub(crate) const NAMESPACE_WORKERS: usize = 32;
 
-pub(crate) type Task<'a> = LocalBoxFuture<'a, Infallible>;
+pub(crate) type Task<'a> = LocalBoxFuture<'a, !>;
 
 /// Works from state, not from events: whatever is due can be found again in the caches, which is
 /// all that a new leader has.

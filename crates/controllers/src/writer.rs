@@ -7,7 +7,7 @@ mod action;
 mod events;
 mod fights;
 
-use std::{convert::Infallible, fmt::Debug};
+use std::fmt::Debug;
 
 pub(crate) use action::Action;
 use chrono::TimeDelta;
@@ -163,7 +163,7 @@ impl Writer {
         let api = Api::<ServiceAccount>::namespaced(client.kube(), account.namespace());
         let params = PostParams::default();
         let reply = self.send(api.create_token_request(account.name(), &params, &request)).await?;
-        Ok(reply.status.map(|status| status.token).unwrap_or_default())
+        Ok(reply.status.map_or_default(|status| status.token))
     }
 
     /// Tells the object's owner of a surprise, in an Event. It never waits, and may drop it.
@@ -173,7 +173,7 @@ impl Writer {
         }
     }
 
-    pub async fn send_events(&self) -> Infallible {
+    pub async fn send_events(&self) -> ! {
         self.events.deliver(self.client.as_ref()).await
     }
 
@@ -208,12 +208,14 @@ fn is_stale(error: &Error, kind: Kind, key: &Key) -> bool {
 impl Outcome {
     /// For a write that followed a live read: losing that race too is worth a backoff.
     pub fn or_retry(self) -> Result<(), Error> {
-        (self != Self::Stale).then_some(()).ok_or(Error::Conflict)
+        (self != Self::Stale).ok_or(Error::Conflict)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use sa_runtime::{Authority, ClientOptions, Source};
 
     use super::*;
@@ -231,9 +233,9 @@ mod tests {
             || writer.create(Action::CreateAccount, &key, &namespace, ServiceAccount::default());
 
         authority.grant_unlimited();
-        assert!(matches!(write().await, Err(Error::Unreachable { .. })));
+        assert_matches!(write().await, Err(Error::Unreachable { .. }));
         let decided = write();
         authority.revoke();
-        assert!(matches!(decided.await, Err(Error::NotLeader)));
+        assert_matches!(decided.await, Err(Error::NotLeader));
     }
 }

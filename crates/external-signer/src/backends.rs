@@ -138,7 +138,7 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
 
 /// A PIN or a token, without what an editor adds.
 fn read_secret(path: &Path) -> Result<String, String> {
-    let text = String::from_utf8_lossy(&read(path)?).into_owned();
+    let text = String::from_utf8_lossy_owned(read(path)?);
     let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     if secret.is_empty() || secret.contains(char::is_control) {
         return Err(format!("{path:?} must hold one line of UTF-8 text"));

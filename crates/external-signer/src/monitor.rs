@@ -1,6 +1,6 @@
 //! Probes the keys that sign or soon will, so that a fault shows before a request or a switch meets it.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use sa_runtime::metrics;
@@ -21,7 +21,7 @@ sa_runtime::families! {
     UP: IntGaugeVec("sa_controller_manager_signer_backend_up", ["key_id", "role", "backend"], "Whether a key that signs, or will, passed its last probe.");
 }
 
-pub(crate) async fn run(mut keys: watch::Receiver<Arc<Keys>>, failed: &Notify) -> Infallible {
+pub(crate) async fn run(mut keys: watch::Receiver<Arc<Keys>>, failed: &Notify) -> ! {
     export(keys.clone());
     let mut announced = String::new();
     loop {

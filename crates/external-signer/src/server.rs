@@ -1,6 +1,6 @@
 //! Signs whatever an admitted peer sends, so admission is all of its security.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::{
@@ -79,11 +79,7 @@ impl Server {
         }
     }
 
-    async fn accept(
-        self: &Arc<Self>,
-        listener: &Listener,
-        connections: &GracefulShutdown,
-    ) -> Infallible {
+    async fn accept(self: &Arc<Self>, listener: &Listener, connections: &GracefulShutdown) -> ! {
         let complaints = Throttle::new(Duration::from_secs(5), 5);
         let refused = REFUSED.with_label_values(metrics::PLAIN);
         loop {
@@ -114,13 +110,13 @@ impl Server {
         let uid = stream.peer_cred().map_err(|_| None)?.uid();
         let admitted =
             uid == rustix::process::geteuid().as_raw() || self.allowed_uids.contains(&uid);
-        admitted.then_some(()).ok_or(Some(uid))
+        admitted.ok_or(Some(uid))
     }
 
     async fn route(
         self: Arc<Self>,
         request: http::Request<Incoming>,
-    ) -> Result<http::Response<Body>, Infallible> {
+    ) -> Result<http::Response<Body>, !> {
         let method = PACKAGES.iter().find_map(|package| {
             let path = request.uri().path().strip_prefix('/')?;
             path.strip_prefix(package)?.strip_prefix('.')?.strip_prefix(SERVICE)?.strip_prefix('/')

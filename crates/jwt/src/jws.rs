@@ -163,6 +163,8 @@ impl BoundClaims {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
     use crate::LegacyClaims;
 
@@ -179,7 +181,7 @@ mod tests {
         let bindings =
             r#""kubernetes.io":{"namespace":"n","serviceaccount":{"name":"a","uid":"1"}}"#;
         let bound = read(&format!(r#"{{"iss":"x","aud":"one",{bindings}}}"#));
-        assert!(matches!(bound, Payload::Bound(claims) if claims.audiences() == ["one"]));
+        assert_matches!(bound, Payload::Bound(claims) if claims.audiences() == ["one"]);
         assert_eq!(read(r#"{"iss":"https://login.example"}"#), Payload::Other);
         assert_eq!(read(r#"{"iss":"kubernetes/serviceaccount"}"#), Payload::Malformed);
         assert_eq!(read("7"), Payload::Malformed);

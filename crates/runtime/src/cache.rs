@@ -9,7 +9,6 @@ mod read_ahead;
 
 use std::{
     collections::BTreeSet,
-    convert::Infallible,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -76,7 +75,7 @@ pub trait AnyCache: Send + Sync {
     fn synced(&self) -> BoxFuture<'_, ()>;
 
     /// Follows the API server for ever.
-    fn follow<'a>(&'a self, client: &'a Client) -> BoxFuture<'a, Infallible>;
+    fn follow<'a>(&'a self, client: &'a Client) -> BoxFuture<'a, !>;
 }
 
 impl<F: Facts> AnyCache for Cache<F> {
@@ -100,7 +99,7 @@ impl<F: Facts> AnyCache for Cache<F> {
         Box::pin(async { drop(self.pending.subscribe().wait_for(Option::is_none).await) })
     }
 
-    fn follow<'a>(&'a self, client: &'a Client) -> BoxFuture<'a, Infallible> {
+    fn follow<'a>(&'a self, client: &'a Client) -> BoxFuture<'a, !> {
         Box::pin(feed::run(self, client))
     }
 }

@@ -1,7 +1,7 @@
 //! Asks the API server for etcd's revision, over the connection that the watches use. No answer
 //! means that the watches may be stalled, and a lower revision that etcd was restored.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(4);
 const MOST_PATIENCE: Duration = Duration::from_secs(30);
 
 /// `one_object` is listed each time, and need not exist.
-pub async fn run(client: &Client, one_object: Collection) -> Infallible {
+pub async fn run(client: &Client, one_object: Collection) -> ! {
     let (link, urgent) = (client.link(), Client::over(client.stack.clone(), Role::Urgent));
     let api = urgent.api::<MetaOnly>(one_object.kind, &one_object.namespace);
     let (mut newest, mut patience) = (None, PATIENCE);

@@ -8,7 +8,7 @@
 mod authority;
 mod record;
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use authority::Authority;
 use kube::api::PostParams;
@@ -106,7 +106,7 @@ impl Elector {
     }
 
     /// Campaigns and renews until it is dropped.
-    pub async fn run(self: &Arc<Self>) -> Infallible {
+    pub async fn run(self: &Arc<Self>) -> ! {
         let (watched, own) =
             (Cache::new("lease", LEASES.only(&self.settings.lease), Record::of), self.clone());
         watched.subscribe(move |change| match change {
@@ -144,7 +144,7 @@ impl Elector {
         }
     }
 
-    async fn campaign(&self) -> Infallible {
+    async fn campaign(&self) -> ! {
         let Settings { lease, renew_deadline, retry_period, .. } = &self.settings;
         let complaints = Throttle::new(Duration::from_secs(30), 1);
         loop {

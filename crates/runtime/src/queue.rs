@@ -10,7 +10,6 @@ mod schedule;
 mod shares;
 
 use std::{
-    convert::Infallible,
     pin::pin,
     sync::{
         Arc, LazyLock,
@@ -131,7 +130,7 @@ impl Queue {
         &self,
         seed: impl FnOnce(),
         reconcile: impl Fn(Key) -> Work,
-    ) -> Infallible {
+    ) -> ! {
         let (schedule, in_order) = (&self.schedule, self.backlog_in_order.load(Ordering::Relaxed));
         *schedule.lock() = Some(Schedule::new(self.name, self.workers, in_order));
         let _open = CloseOnDrop(schedule);

@@ -1,6 +1,6 @@
 //! The plain HTTP listener for metrics and health.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -25,7 +25,7 @@ pub struct Health {
 }
 
 /// Answers one request on each connection.
-pub async fn serve(listener: TcpListener, health: Health) -> Infallible {
+pub async fn serve(listener: TcpListener, health: Health) -> ! {
     let health = Arc::new(health);
     let mut connections: Vec<AbortHandle> = Vec::new();
     loop {
@@ -40,9 +40,8 @@ pub async fn serve(listener: TcpListener, health: Health) -> Infallible {
             connections.remove(0).abort();
         }
         let health = health.clone();
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(&request, &health)))
-        });
+        let service =
+            service_fn(move |request| std::future::ready(Ok::<_, !>(respond(&request, &health))));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)

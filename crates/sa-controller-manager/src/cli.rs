@@ -164,7 +164,7 @@ fn one_line(mut error: clap::Error) -> Usage {
     let is_command = |word: &_| word != "check" && Cli::command().find_subcommand(word).is_some();
     let is_stock =
         error.kind() == ErrorKind::UnknownArgument && !env::args_os().any(|it| is_command(&it));
-    let unknown = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    let unknown = error.get(ContextKind::InvalidArg).map_or_default(ToString::to_string);
     let help = match STOCK_FLAGS.iter().find(|(flag, _)| unknown.starts_with(flag)) {
         Some((_, fix)) if is_stock => {
             return Usage(format!(

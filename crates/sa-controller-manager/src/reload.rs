@@ -79,7 +79,7 @@ impl Reloader {
         }));
     }
 
-    pub async fn run(mut self) -> Result<std::convert::Infallible> {
+    pub async fn run(mut self) -> Result<!> {
         loop {
             sleep(POLL_INTERVAL).await;
             // A slow disk or credential plugin must not hold up the lease.

@@ -1,6 +1,6 @@
 //! A real mutating admission webhook, for the namespaces that carry its label.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
 use http::{Request, Response};
 use http_body_util::BodyExt;
@@ -109,11 +109,8 @@ impl<'a> Webhook<'a> {
 }
 
 impl State {
-    async fn review(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> Result<Response<String>, Infallible> {
-        let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    async fn review(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<String>, !> {
+        let body = request.collect().await.map_or_default(|body| body.to_bytes());
         let review: Value = serde_json::from_slice(&body).unwrap_or_default();
         let request = &review["request"];
         let patch = if request["dryRun"] == true {

@@ -132,8 +132,7 @@ impl Scanner<'_> {
                 .rbac
                 .as_ref()
                 .zip(holder)
-                .map(|(rbac, holder)| rbac.of(&holder))
-                .unwrap_or_default(),
+                .map_or_default(|(rbac, holder)| rbac.of(&holder)),
             users: users(&secret.key, &[&self.pods, &self.workloads]),
             copies: copies
                 .filter(|copies| copies.count > 0 || !self.gaps.0.contains_key(&Topic::Copies)),
@@ -191,7 +190,7 @@ impl Scanner<'_> {
             Some(grant) if self.disowned_cohorts.contains(&grant.cohort) => {
                 Signature::IssuerUnknown
             }
-            _ => signed.map(|signed| self.verifier.signature(signed)).unwrap_or_default(),
+            _ => signed.map_or_default(|signed| self.verifier.signature(signed)),
         };
         let state = health::of_secret(
             &facts.secret,

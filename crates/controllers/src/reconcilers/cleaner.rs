@@ -245,7 +245,7 @@ impl Pass {
     ) -> Forecast {
         let (name, facts) = (secret.key.name(), &secret.facts.secret);
         let of = |settings| cleanup::forecast(name, facts, account, referenced, &settings, now);
-        self.settings.map(of).unwrap_or_default()
+        self.settings.map_or_default(of)
     }
 
     /// What the caches say would happen to the token within the horizon, if nothing names it.

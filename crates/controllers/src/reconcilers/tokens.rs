@@ -83,7 +83,7 @@ impl Tokens {
         Evidence {
             ending: history.ending(client.link().epoch()),
             born_with: history.born_with.clone(),
-            signature: signed.map(|signed| caches.verifier.signature(signed)).unwrap_or_default(),
+            signature: signed.map_or_default(|signed| caches.verifier.signature(signed)),
             signed_by_current_key: key_id.is_some()
                 && key_id == self.context.keyring.state.borrow().key_id(),
         }

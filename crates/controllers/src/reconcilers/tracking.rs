@@ -49,7 +49,7 @@ impl Reconciler for Tracking {
     async fn reconcile(worker: &Worker<Self>, key: Key) -> Result<Next, Error> {
         const ACTION: Action = Action::StartTracking;
         let Context { writer, caches, client, .. } = &*worker.context;
-        let uid = caches.tracking.get(&key).map(|cached| cached.uid.clone()).unwrap_or_default();
+        let uid = caches.tracking.get(&key).map_or_default(|cached| cached.uid.clone());
         if !worker.is_due(&key) {
             return Ok(Next::Done);
         } else if let Some(pause) = writer.fights.pause(ACTION, &key, &uid) {

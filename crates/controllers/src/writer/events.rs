@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashSet, VecDeque},
-    convert::Infallible,
     time::Duration,
 };
 
@@ -95,7 +94,7 @@ impl Events {
     }
 
     /// Logs each Event, and records it too if there is a client.
-    pub async fn deliver(&self, client: Option<&Client>) -> Infallible {
+    pub async fn deliver(&self, client: Option<&Client>) -> ! {
         let (mut sending, mut busy) = (FuturesUnordered::new(), HashSet::new());
         loop {
             while busy.len() < SENDERS

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use super::*;
 
 const CA: Option<CaDigest> = Some(CaDigest([1; 12]));
@@ -93,7 +95,7 @@ fn a_secret_filled_for_an_account_that_was_already_gone_is_filled_again() {
     let successor = account("2");
     assert_eq!(of(Lookup::Cached(Some(&successor))), Verdict::Verify);
     assert_eq!(of(Lookup::Live(Some(&successor))), renewal(Reason::Restored));
-    assert!(matches!(of(Lookup::Live(None)), Verdict::Wait { .. }));
+    assert_matches!(of(Lookup::Live(None)), Verdict::Wait { .. });
 }
 
 #[test]
@@ -140,7 +142,7 @@ fn a_secret_counts_as_restored_only_if_it_is_strictly_younger_or_was_seen_arrivi
         (Evidence { born_with: Some("1".into()), ..Evidence::default() }, created(9, "2"));
     let of = |secret, account| decide(&secret, &seen, Lookup::Live(account), &SETTINGS, CREATED);
     assert_eq!(of(filled("1"), Some(&later)), renewal(Reason::Restored));
-    assert!(matches!(of(filled("1"), None), Verdict::Wait { deadline: Some(_), .. }));
+    assert_matches!(of(filled("1"), None), Verdict::Wait { deadline: Some(_), .. });
     assert_eq!(of(TokenSecret { token: Token::Malformed, ..filled("1") }, Some(&later)), replaced);
 }
 
@@ -159,7 +161,7 @@ fn a_deletion_seen_before_a_break_needs_a_live_read() {
 #[test]
 fn a_note_on_the_secret_stands_in_for_having_seen_it_arrive() {
     let unseen = TokenSecret { may_be_restored: true, ..filled("1") };
-    assert!(matches!(at_once(&unseen, Lookup::Live(None)), Verdict::Wait { .. }));
+    assert_matches!(at_once(&unseen, Lookup::Live(None)), Verdict::Wait { .. });
     let (noted, later) =
         (TokenSecret { restored_from: Some(Box::new("1".into())), ..filled("1") }, created(9, "2"));
     let forget = Update { forget_restore: true, ..Update::default() };

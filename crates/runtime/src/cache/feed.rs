@@ -4,7 +4,7 @@
 //! for ever, loops hot on an empty reply, and gives no sign when it reconnects. So any error drops
 //! it for a new one, which lists again, and a layer under its client follows each watch request.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, TryStreamExt, ready, stream};
@@ -54,7 +54,7 @@ impl State {
     }
 }
 
-pub(super) async fn run<F: Facts>(cache: &Cache<F>, client: &Client) -> Infallible {
+pub(super) async fn run<F: Facts>(cache: &Cache<F>, client: &Client) -> ! {
     let (name, state, link) = (cache.name, cache.feed.clone(), client.link());
     let (up, errors) = (UP.with_label_values(&[name]), ERRORS.with_label_values(&[name]));
     metrics::before_scrape(move || up.set(state.is_watching().into()));

@@ -8,7 +8,6 @@
 use std::{
     cell::Cell,
     collections::{BTreeSet, HashMap},
-    convert::Infallible,
     sync::Arc,
     time::Duration,
 };
@@ -56,7 +55,7 @@ pub trait AnyReadAhead: Send + Sync {
     fn clear(&self);
 
     /// Hands every deferred key to `enqueue`, for ever.
-    fn run<'a>(&'a self, enqueue: &'a dyn Fn(Key)) -> LocalBoxFuture<'a, Infallible>;
+    fn run<'a>(&'a self, enqueue: &'a dyn Fn(Key)) -> LocalBoxFuture<'a, !>;
 }
 
 impl<F: Facts> ReadAhead<F> {
@@ -152,7 +151,7 @@ impl<F: Facts> AnyReadAhead for ReadAhead<F> {
         *self.window.lock() = Window { objects: HashMap::new(), bytes: 0 };
     }
 
-    fn run<'a>(&'a self, enqueue: &'a dyn Fn(Key)) -> LocalBoxFuture<'a, Infallible> {
+    fn run<'a>(&'a self, enqueue: &'a dyn Fn(Key)) -> LocalBoxFuture<'a, !> {
         Box::pin(async move {
             loop {
                 self.added.notified().await;

@@ -118,7 +118,7 @@ impl Stack {
         if let Role::Writer(authority) = role.clone() {
             let (link, decided_in) = (self.link.clone(), self.link.epoch());
             head.extensions.insert::<LastCheck>(Arc::new(move || match authority.is_held() {
-                true => (link.epoch() == decided_in).then_some(()).ok_or(Error::Interrupted),
+                true => (link.epoch() == decided_in).ok_or(Error::Interrupted),
                 false => Err(Error::NotLeader),
             }));
             if head.method == Method::PUT {

@@ -117,7 +117,7 @@ pub async fn run(CheckFlags { output, run: flags }: CheckFlags) -> Result<Outcom
         }
         Format::Text => {
             let line = |(name, Finding { status, message, fix }): (&str, _)| {
-                let fix = fix.map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
+                let fix = fix.map_or_default(|fix| format!(". Fix: {fix}"));
                 vec![format!("{status:?}").to_lowercase(), name.into(), message + &fix]
             };
             output::table(out, named.map(line))

@@ -225,7 +225,7 @@ impl Report {
     fn lines(&self) -> impl Iterator<Item = Vec<String>> {
         let describe = |object: &Option<Object>| {
             let Object { kind, name, uid, state } = object.as_ref()?;
-            let uid = uid.as_ref().map(|uid| format!(", UID {uid}")).unwrap_or_default();
+            let uid = uid.as_ref().map_or_default(|uid| format!(", UID {uid}"));
             let state = state.as_deref().unwrap_or("not checked").to_lowercase();
             Some(format!("{kind} {name}{uid}: {state}"))
         };

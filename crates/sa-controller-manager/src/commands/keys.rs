@@ -103,7 +103,7 @@ async fn rotate(flags: RotateFlags) -> Result<Outcome> {
         Ok(file.with_reference(public, reference, start)?)
     })?;
     let Some(added) = file.entries.last() else { bail!("the key was not added") };
-    let start = added.signs_from.map(expiry::format).unwrap_or_default();
+    let start = added.signs_from.map_or_default(expiry::format);
     output::results(|out| {
         writeln!(
             out,

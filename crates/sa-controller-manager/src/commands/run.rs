@@ -1,6 +1,6 @@
 //! The default command: run the controllers until a signal says to stop.
 
-use std::{convert::Infallible, future::pending, sync::Arc};
+use std::{future::pending, sync::Arc};
 
 use anyhow::Result;
 use sa_cluster::{KeySource, api};
@@ -80,10 +80,10 @@ async fn elect(
     authority: &Authority,
     mut signing: watch::Receiver<SigningState>,
     signs: bool,
-) -> Infallible {
+) -> ! {
     let Some(elector) = elector else {
         authority.grant_unlimited();
-        return pending().await;
+        pending().await
     };
     // `reissue` reads this to know which tokens are under the current key.
     let announce = async {

@@ -69,7 +69,7 @@ pub async fn run(flags: SignerFlags) -> Result<Outcome> {
     let (reachable, is_reachable) = watch::channel(true);
     let mut health = Health::default();
     health.ready.add("socket", move || {
-        is_reachable.borrow().then_some(()).ok_or("its file was removed or replaced".into())
+        is_reachable.borrow().ok_or("its file was removed or replaced".into())
     });
     let loaded = keys.clone();
     health.ready.add("signing-key", move || loaded.borrow().readiness());

@@ -148,7 +148,7 @@ impl ScopeFlags {
             named => format!("namespace {named}"),
         };
         let (selector, names) = (self.selector.clone(), self.names.clone());
-        let labels = selector.as_ref().map(|it| format!(" matching {it:?}")).unwrap_or_default();
+        let labels = selector.as_ref().map_or_default(|it| format!(" matching {it:?}"));
         let scope = Scope { namespace: namespace.into(), selector, names };
         (scope, format!("token Secrets{labels} in {place} on {}", connection.host()))
     }

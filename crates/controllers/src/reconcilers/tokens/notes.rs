@@ -7,7 +7,7 @@ pub(super) fn waiting(reason: Reason, account: &str, deadline: Option<Time>) -> 
     match reason {
         Reason::AccountMissing => {
             let deadline = deadline.map(|time| time.to_rfc3339_opts(SecondsFormat::Secs, true));
-            let fate = deadline.map(|time| format!(", or deleted at {time}")).unwrap_or_default();
+            let fate = deadline.map_or_default(|time| format!(", or deleted at {time}"));
             format!(
                 "ServiceAccount {account:?} does not exist. This Secret will be filled once it \
                  does{fate}."

@@ -112,7 +112,7 @@ fn wide_cells(row: &Row, now: Time) -> [String; WIDE_COLUMNS.len()] {
         row.origin.map_or("unknown", creator).into(),
         row.deletes_on.map_or(never.into(), |day| day.to_string()),
         row.protected_by.as_ref().map_or("unknown".into(), |holders| or_none(holders.join(","))),
-        or_none(row.privilege.via.first().map(|via| via.binding.clone()).unwrap_or_default()),
+        or_none(row.privilege.via.first().map_or_default(|via| via.binding.clone())),
         row.authenticates_as.as_deref().unwrap_or("none").into(),
         row.key_id().unwrap_or("none").into(),
     ]

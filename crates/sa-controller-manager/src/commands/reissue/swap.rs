@@ -135,7 +135,7 @@ impl Swap<'_> {
             (State::Requested, _, error) => format!(
                 "not reissued yet, and the request may still stand{}; to cancel it, remove the \
                  annotation {}",
-                error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default(),
+                error.as_ref().map_or_default(|error| format!(" ({error})")),
                 api::REISSUE_ANNOTATION
             ),
             (.., Some(error)) => format!("not reissued: {error}"),

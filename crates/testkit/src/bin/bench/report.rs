@@ -69,24 +69,20 @@ impl Report {
         );
         let mut alone = String::from("| Measure | Ours | Target |\n|---|--:|--:|\n");
         for row in self.rows.lock().iter() {
-            let [stock, ours, ceiling] =
-                row.medians().map(|median| median.map(figure).unwrap_or_default());
+            let [stock, ours, ceiling] = row.medians().map(|median| median.map_or_default(figure));
             match row.goal {
                 Goal::Below(limit) => {
                     alone += &format!(
                         "| {} | {ours} | {} |\n",
                         row.name,
-                        limit
-                            .map(|limit| format!(
-                                "under {limit}{}",
-                                mark_unless(row.medians()[1].is_some_and(|ours| ours < limit))
-                            ))
-                            .unwrap_or_default()
+                        limit.map_or_default(|limit| format!(
+                            "under {limit}{}",
+                            mark_unless(row.medians()[1].is_some_and(|ours| ours < limit))
+                        ))
                     )
                 }
                 Goal::Higher(target) | Goal::Lower(target) => {
-                    let ratio =
-                        row.ratio().map(|ratio| format!("{}x", figure(ratio))).unwrap_or_default();
+                    let ratio = row.ratio().map_or_default(|ratio| format!("{}x", figure(ratio)));
                     let is_at_ceiling =
                         matches!(row.goal, Goal::Higher(_)) && row.share_of_ceiling() >= Some(0.9);
                     let verdict = |target| {
@@ -104,7 +100,7 @@ impl Report {
                         "| {} | {stock} | {ours} | {ratio} | {} | {} | {ceiling} |\n",
                         row.name,
                         row.spread().unwrap_or_default(),
-                        target.map(verdict).unwrap_or_default()
+                        target.map_or_default(verdict)
                     );
                 }
             }

@@ -76,7 +76,7 @@ pub struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn start(plane: &'a ControlPlane, running: Option<&Process>) -> Self {
         let requests = requests_by_others(plane);
-        let cpu = running.map(Process::cpu_time).unwrap_or_default();
+        let cpu = running.map_or_default(Process::cpu_time);
         Self {
             plane,
             requests,
