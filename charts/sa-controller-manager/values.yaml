@@ -115,7 +115,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# Enough for about 18,000 tokens; docs/performance.md has the sizing rule. There is no memory
+# Enough for about 22,000 tokens; docs/performance.md has the sizing rule. There is no memory
 # limit, since being killed at one would stop every namespace from getting its account.
 resources:
   requests:
