@@ -1,6 +1,6 @@
 //! What must hold of every write that the controllers made, even one that was later repaired.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
@@ -29,9 +29,23 @@ struct Log<'a> {
 /// the times of the snapshot and of the restore.
 pub(super) fn timelines(entries: Vec<Entry>, rollback: &[DateTime<Utc>]) -> Vec<Vec<Entry>> {
     let [saved, restored] = *rollback else { return vec![entries] };
-    let lost = entries.iter().filter(|entry| began(entry) < restored).cloned().collect();
-    let kept = entries.into_iter().filter(|entry| !(saved..restored).contains(&began(entry)));
-    vec![lost, kept.collect()]
+    let lost = Vec::from_iter(entries.iter().filter(|entry| began(entry) < restored).cloned());
+    let mut kept = entries;
+    kept.retain(|entry| !(saved..restored).contains(&began(entry)));
+    // A cache that is behind can name a version that the restore undid. Such a write cannot apply.
+    let undone = &stored_versions(&lost) - &stored_versions(&kept);
+    for write in kept.iter_mut().filter(|entry| was_cut_off(entry) && began(entry) >= restored) {
+        if undone.contains(&version(preconditions(write))) {
+            write.0["responseStatus"]["code"] = 409.into();
+        }
+    }
+    vec![lost, kept]
+}
+
+fn stored_versions(entries: &[Entry]) -> HashSet<(String, String)> {
+    let applied = entries.iter().filter(|entry| entry.code() < 300);
+    let versions = applied.map(|entry| version(&entry.0["responseObject"]["metadata"]));
+    versions.filter(|(uid, _)| !uid.is_empty()).collect()
 }
 
 /// `resumptions` are the times at which a paused replica went on.
@@ -81,7 +95,8 @@ pub(super) fn check_tokens(plane: &ControlPlane, namespace: &str) {
 impl Log<'_> {
     /// The version that a write's preconditions name. One that the log lacks was made by the last
     /// update before it that was cut off.
-    fn before(&self, metadata: &Value, write: &Entry) -> &Value {
+    fn before(&self, write: &Entry) -> &Value {
+        let metadata = preconditions(write);
         let number = |metadata: &Value| text(&metadata["resourceVersion"]).parse::<u64>().ok();
         let unconfirmed = || {
             (self.entries.iter().filter(|entry| was_cut_off(entry)))
@@ -108,7 +123,7 @@ impl Log<'_> {
     }
 
     fn check_deletion(&self, write: &Entry) {
-        let secret = self.before(&write.0["requestObject"]["preconditions"], write);
+        let secret = self.before(write);
         let ever_listed = || {
             self.versions.values().any(|account| {
                 // One that is not filled yet belongs to whichever account has the name.
@@ -123,8 +138,7 @@ impl Log<'_> {
     }
 
     fn check_secret_update(&self, write: &Entry) {
-        let (before, after) =
-            (self.before(&write.0["requestObject"]["metadata"], write), &stored(write));
+        let (before, after) = (self.before(write), &stored(write));
         let (old, new) = (data(before, "token"), data(after, "token"));
         let (renews, was_renewed) =
             (!annotation(before, LIFETIME).is_empty(), !annotation(before, RENEWED).is_empty());
@@ -165,8 +179,7 @@ impl Log<'_> {
     }
 
     fn check_account_update(&self, write: &Entry) {
-        let (before, after) =
-            (self.before(&write.0["requestObject"]["metadata"], write), &stored(write));
+        let (before, after) = (self.before(write), &stored(write));
         assert_eq!(
             without(before, &["/secrets"]),
             without(after, &["/secrets"]),
@@ -234,6 +247,11 @@ fn stored(write: &Entry) -> Value {
     object
 }
 
+fn preconditions(write: &Entry) -> &Value {
+    let field = if write.0["verb"] == "delete" { "preconditions" } else { "metadata" };
+    &write.0["requestObject"][field]
+}
+
 fn version(metadata: &Value) -> (String, String) {
     (text(&metadata["uid"]).into(), text(&metadata["resourceVersion"]).into())
 }
@@ -255,4 +273,46 @@ fn without(object: &Value, pointers: &[&str]) -> Value {
             .map(|fields| fields.remove(&field.replace("~1", "/")));
     }
     rest
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Judges a Secret created at second 2, a restore of second 1 at 3, and our cut-off update at 4.
+    fn judge_update_of(named: Value) {
+        let at = |second| DateTime::UNIX_EPOCH + TimeDelta::seconds(second);
+        let entry = |second, verb, agent, code, metadata: &Value| {
+            Entry(json!({
+                "verb": verb,
+                "userAgent": agent,
+                "user": { "extra": { "authentication.kubernetes.io/credential-id": [agent] } },
+                "objectRef": { "resource": "secrets", "namespace": "team" },
+                "requestReceivedTimestamp": at(second).to_rfc3339(),
+                "requestObject": { "metadata": metadata },
+                "responseObject": { "metadata": metadata },
+                "responseStatus": { "code": code },
+            }))
+        };
+        let entries = vec![
+            entry(2, "create", "kubectl/", 201, &json!({ "uid": "a", "resourceVersion": "7" })),
+            entry(4, "update", "sa-controller-manager/", 504, &named),
+        ];
+        for timeline in timelines(entries, &[at(1), at(3)]) {
+            check(&timeline, &["team".into()], &[]);
+        }
+    }
+
+    #[test]
+    fn a_cut_off_write_to_a_version_that_a_restore_undid_is_no_violation() {
+        judge_update_of(json!({ "uid": "a", "resourceVersion": "7" }));
+    }
+
+    #[test]
+    #[should_panic(expected = "a write without preconditions")]
+    fn a_cut_off_write_after_a_restore_still_needs_preconditions() {
+        judge_update_of(json!({ "uid": "a" }));
+    }
 }
