@@ -114,12 +114,16 @@ impl Controller {
     /// Waits until no key is queued or being worked on.
     #[track_caller]
     pub fn wait_until_idle(&self) {
-        wait::until("the queues to drain", || {
-            let metrics = self.get("/metrics").1;
-            ["workqueue_depth", "workqueue_unfinished_work_seconds"]
-                .iter()
-                .all(|name| sum(&metrics, name) == Some(0.))
-        });
+        // Each new low of the backlog renews the patience, so a slow machine fails no test.
+        let mut lowest = f64::INFINITY;
+        while lowest > 0. {
+            lowest = wait::until_some("the queues to drain", || {
+                let metrics = self.get("/metrics").1;
+                let is_working = sum(&metrics, "workqueue_unfinished_work_seconds")? > 0.;
+                let left = sum(&metrics, "workqueue_depth")? + f64::from(is_working);
+                (left < lowest).then_some(left)
+            });
+        }
     }
 
     #[track_caller]
