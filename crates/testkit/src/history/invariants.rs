@@ -25,6 +25,34 @@ struct Log<'a> {
     versions: HashMap<(String, String), Value>,
 }
 
+/// Lists the namespace's writes if the check of one of them panics, since a seed may not repeat it.
+struct HistoryOnFailure<'a>(&'a Log<'a>, &'a Entry);
+
+impl Drop for HistoryOnFailure<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let mut writes = Vec::from_iter(self.0.entries.iter().filter(|entry| entry.is_write()));
+        writes.sort_by_key(|write| began(write));
+        for write in writes.into_iter().filter(|write| write.0["level"] == "RequestResponse") {
+            let after = stored(write);
+            eprintln!(
+                "{} {} {} {} {}: {} from version {}, with {} bytes of token, to {}",
+                if std::ptr::eq(*write, self.1) { ">" } else { " " },
+                began(write).time(),
+                text(&write.0["userAgent"]),
+                write.action(),
+                write.name(),
+                write.code(),
+                preconditions(write)["resourceVersion"],
+                data(&after, "token").len(),
+                after["metadata"],
+            );
+        }
+    }
+}
+
 /// What led up to a restore, and what the cluster remembers after it. `rollback` is empty, or has
 /// the times of the snapshot and of the restore.
 pub(super) fn timelines(entries: Vec<Entry>, rollback: &[DateTime<Utc>]) -> Vec<Vec<Entry>> {
@@ -60,6 +88,7 @@ pub(super) fn check(entries: &[Entry], namespaces: &[String], resumptions: &[Dat
             entries,
         };
         for write in log.entries.iter().filter(|entry| entry.is_ours()) {
+            let _history = HistoryOnFailure(&log, write);
             match &*write.action() {
                 "delete secrets" => log.check_deletion(write),
                 "update secrets" => log.check_secret_update(write),
