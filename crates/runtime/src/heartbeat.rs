@@ -17,7 +17,7 @@ const MOST_PATIENCE: Duration = Duration::from_secs(30);
 pub async fn run(client: &Client, one_object: Collection) -> ! {
     let (link, urgent) = (client.link(), Client::over(client.stack.clone(), Role::Urgent));
     let api = urgent.api::<MetaOnly>(one_object.kind, &one_object.namespace);
-    let (mut newest, mut patience) = (None, PATIENCE);
+    let (mut newest, mut patience, mut answered_in) = (None, PATIENCE, None);
     loop {
         let started = Instant::now();
         let mut cause = None;
@@ -28,6 +28,11 @@ pub async fn run(client: &Client, one_object: Collection) -> ! {
                     // These are about us, not about etcd. The caches and queues report them.
                     Err(error) if matches!(error.code(), Some(401 | 403 | 429)) => return None,
                     Err(error) => cause = Some(error.to_string()),
+                }
+                // A gateway can keep a watch open through a restore that takes less than our patience.
+                if answered_in.take_if(|epoch| *epoch != link.epoch()).is_some() {
+                    tracing::warn!(err = cause, "the API server is away; listing everything again");
+                    link.reset();
                 }
                 sleep(RETRY_INTERVAL).await;
             }
@@ -52,8 +57,8 @@ pub async fn run(client: &Client, one_object: Collection) -> ! {
             tracing::info!("the API server answers again");
             link.set_up(true);
         }
-        newest = revision.or(newest);
+        (newest, answered_in) = (revision.or(newest), Some(link.epoch()));
         patience = (started.elapsed() * 2).clamp(PATIENCE, MOST_PATIENCE);
-        sleep(INTERVAL).await;
+        let _ = timeout(INTERVAL, link.next_break()).await;
     }
 }

@@ -70,6 +70,10 @@ impl Link {
         self.until(|_, now| now.down_since.is_none())
     }
 
+    pub(crate) fn next_break(&self) -> impl Future<Output = ()> + use<> {
+        self.until(|then, now| then.epoch != now.epoch)
+    }
+
     pub(crate) fn next_reset(&self) -> impl Future<Output = ()> + use<> {
         self.until(|then, now| then.resets != now.resets)
     }

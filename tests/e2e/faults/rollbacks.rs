@@ -77,3 +77,23 @@ fn a_restore_is_noticed_even_if_no_request_fails() {
     drop(silent);
     cluster.settle(&controller);
 }
+
+#[test]
+fn after_an_outage_however_brief_no_token_is_issued_on_the_word_of_a_silent_watch() {
+    let cluster = Cluster::take();
+    let ((proxy, controller), ns) =
+        (cluster.proxied(&["--leader-elect=false"]), cluster.namespace());
+    ns.account("undone", &[]);
+    ns.filled("first", "undone");
+    ns.delete(SECRETS, "first");
+    cluster.settle(&controller);
+
+    // To the controller this is a restore that ends before the heartbeat loses patience.
+    let _silent = proxy.each("watch", "serviceaccounts", Fault::Lag);
+    ns.delete(ACCOUNTS, "undone");
+    proxy.each("list", "namespaces", Fault::Reply(503, "stopped".into())).wait_for_hits(3);
+
+    ns.secret("waiting", "undone");
+    ns.wait_for_event("waiting", "AccountMissing", "will be filled");
+    assert_eq!(data(&ns.get(SECRETS, "waiting"), "token"), "");
+}
