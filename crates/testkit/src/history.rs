@@ -111,9 +111,10 @@ impl<'a> Rig<'a> {
             });
         }
         self.await_silence(&namespaces);
-        for timeline in invariants::timelines(audit.entries(), &std::mem::take(&mut self.rollback))
-        {
-            invariants::check(&timeline, &namespaces, &self.resumptions);
+        let entries = audit.entries();
+        invariants::check_leadership(&entries, &self.resumptions);
+        for timeline in invariants::timelines(entries, &std::mem::take(&mut self.rollback)) {
+            invariants::check(&timeline, &namespaces);
         }
         self.resumptions.clear();
         for namespace in &namespaces {

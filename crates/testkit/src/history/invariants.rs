@@ -76,8 +76,7 @@ fn stored_versions(entries: &[Entry]) -> HashSet<(String, String)> {
     versions.filter(|(uid, _)| !uid.is_empty()).collect()
 }
 
-/// `resumptions` are the times at which a paused replica went on.
-pub(super) fn check(entries: &[Entry], namespaces: &[String], resumptions: &[DateTime<Utc>]) {
+pub(super) fn check(entries: &[Entry], namespaces: &[String]) {
     for namespace in namespaces {
         let entries = Vec::from_iter(entries.iter().filter(|entry| {
             entry.namespace() == namespace && (entry.code() < 300 || was_cut_off(entry))
@@ -97,7 +96,6 @@ pub(super) fn check(entries: &[Entry], namespaces: &[String], resumptions: &[Dat
             }
         }
     }
-    check_leadership(entries, resumptions);
 }
 
 /// Every token is judged by the API server: it works if and only if its account lives.
@@ -228,8 +226,10 @@ impl Log<'_> {
     }
 }
 
-/// Each replica has a token of its own, so the log tells them apart.
-fn check_leadership(entries: &[Entry], resumptions: &[DateTime<Utc>]) {
+/// Takes the whole log: a leader goes by its own clock, so a renewal counts even if a restore undid it.
+/// Each replica has a token of its own, so the log tells them apart. `resumptions` are the times at
+/// which a paused replica went on.
+pub(super) fn check_leadership(entries: &[Entry], resumptions: &[DateTime<Utc>]) {
     let replica = |entry: &Entry| {
         text(&entry.0["user"]["extra"]["authentication.kubernetes.io/credential-id"][0]).to_owned()
     };
@@ -248,7 +248,8 @@ fn check_leadership(entries: &[Entry], resumptions: &[DateTime<Utc>]) {
                 let last = renewed.get(&replica(write)).unwrap_or(&start);
                 assert!(
                     began(write) - last < LEASE,
-                    "a write without the lease: {} {}",
+                    "a write without the lease, {} ms after its last renewal: {} {}",
+                    (began(write) - last).num_milliseconds(),
                     write.action(),
                     write.name()
                 );
@@ -317,7 +318,6 @@ mod tests {
             Entry(json!({
                 "verb": verb,
                 "userAgent": agent,
-                "user": { "extra": { "authentication.kubernetes.io/credential-id": [agent] } },
                 "objectRef": { "resource": "secrets", "namespace": "team" },
                 "requestReceivedTimestamp": at(second).to_rfc3339(),
                 "requestObject": { "metadata": metadata },
@@ -330,7 +330,7 @@ mod tests {
             entry(4, "update", "sa-controller-manager/", 504, &named),
         ];
         for timeline in timelines(entries, &[at(1), at(3)]) {
-            check(&timeline, &["team".into()], &[]);
+            check(&timeline, &["team".into()]);
         }
     }
 
