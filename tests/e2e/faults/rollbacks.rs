@@ -97,3 +97,25 @@ fn after_an_outage_however_brief_no_token_is_issued_on_the_word_of_a_silent_watc
     ns.wait_for_event("waiting", "AccountMissing", "will be filled");
     assert_eq!(data(&ns.get(SECRETS, "waiting"), "token"), "");
 }
+
+#[test]
+fn a_restore_is_noticed_behind_a_gateway_that_answers_429_until_etcd_has_caught_up() {
+    let cluster = Cluster::new(Options::default());
+    cluster.snapshot();
+    let (proxy, controller) = cluster.proxied(&["--leader-elect=false"]);
+    let advance = |count| {
+        let ns = cluster.namespace();
+        (0..count).for_each(|index| drop(ns.create(CONFIG_MAPS, named(&format!("c{index}")))));
+    };
+    advance(100);
+    cluster.settle(&controller);
+
+    let busy = || Fault::Reply(429, "busy".into());
+    let (watch, rest) = (proxy.each("watch", "namespaces", busy()), proxy.on(|_| true, busy()));
+    watch.wait_for_hits(6);
+    cluster.restore();
+    let unseen = cluster.namespace();
+    advance(300);
+    drop((watch, rest));
+    unseen.wait_for(ACCOUNTS, "default", |_| true);
+}

@@ -27,6 +27,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3);
+/// A longer gap between two watches could hide a restore of etcd, so it ends with a new list.
+const LONGEST_GAP: Duration = Duration::from_secs(4);
 /// A watch that ends sooner, and with no event, counts as failed at the third time in a row.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// A server that does not know streaming lists may take one for a plain watch, and never end it.
@@ -44,13 +46,13 @@ pub(super) struct State(Mutex<Progress>);
 #[derive(Default)]
 struct Progress {
     listed: bool,
-    between_watches: bool,
+    between_watches_since: Option<Instant>,
     empty_watches: u8,
 }
 
 impl State {
     pub fn is_watching(&self) -> bool {
-        matches!(*self.0.lock(), Progress { listed: true, between_watches: false, .. })
+        matches!(*self.0.lock(), Progress { listed: true, between_watches_since: None, .. })
     }
 }
 
@@ -131,7 +133,7 @@ async fn consume<F: Facts>(
             // The server is there, and a list would only add to its load.
             Err(error) if error.code() == Some(429) && cache.feed.0.lock().listed => {
                 ERRORS.with_label_values(&[cache.name]).inc();
-                cache.feed.0.lock().between_watches = true;
+                cache.feed.0.lock().between_watches_since.get_or_insert_with(Instant::now);
                 sleep(error.retry_after().clamp(SHORTEST_WATCH, LONGEST_RETRY_AFTER)).await;
             }
             Err(error) => return Some(error),
@@ -157,7 +159,9 @@ async fn send_observed(
         return Err(Error::Other("the API server ends each watch at once".into()));
     }
     let reply = stack.clone().send(Role::Ordinary, request).await?;
-    state.0.lock().between_watches = false;
+    if state.0.lock().between_watches_since.take().is_some_and(|end| end.elapsed() > LONGEST_GAP) {
+        return Err(Error::Interrupted);
+    }
     // The heartbeat vouches only for the newest connection, so the watch moves there.
     let (next_connection, listing) = (stack.link.next_connection(), state.clone());
     let superseded = async move {
@@ -176,7 +180,7 @@ async fn send_observed(
             let (mut progress, was_brief) = (state.0.lock(), opened.elapsed() < SHORTEST_WATCH);
             progress.empty_watches =
                 if is_empty && was_brief { progress.empty_watches + 1 } else { 0 };
-            progress.between_watches = true;
+            progress.between_watches_since = Some(Instant::now());
         }
         frame.into()
     });

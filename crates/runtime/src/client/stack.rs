@@ -155,7 +155,11 @@ impl Stack {
     }
 
     async fn attempt(&self, call: &Call) -> Result<Reply, Error> {
-        let _stream = if call.verb == "watch" { None } else { self.calls.acquire().await.ok() };
+        // A watch that waited its turn to be reopened would cost a new list.
+        if call.verb == "watch" {
+            return self.exchange(call, LARGEST_OBJECT).await;
+        }
+        let _stream = self.calls.acquire().await;
         if let Some(rate_limit) = &self.options.rate_limit {
             rate_limit.wait().await;
         }
